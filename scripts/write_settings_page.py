@@ -1,0 +1,55 @@
+"""Write docs/settings.md from the settings' own definitions."""
+
+import json
+from pathlib import Path
+
+from thoraxrl.policies.recipe import ClassifyRecipe, Recipe, ReportRecipe
+from thoraxrl.policies.settings import Stage
+from thoraxrl.settings import Settings
+
+PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
+INTRODUCTION = """# Settings
+
+A run's settings come from a preset, then `--config FILE`, then each `--set KEY=VALUE`; the later wins. Values are
+YAML. Keys may be dotted or nested. Naming another `backbone.name` or `writer.name` drops the earlier `options`.
+
+| Preset | For |
+|---|---|
+| [`tiny`](../thoraxrl/runs/presets/tiny.yaml) | Trying things out: about a minute on any data, with nothing downloaded |
+| [`cpu`](../thoraxrl/runs/presets/cpu.yaml) | Two cores and a few thousand studies. The default without a GPU |
+| [`gpu`](../thoraxrl/runs/presets/gpu.yaml) | One GPU or more. The default with one |
+| [`paper`](../thoraxrl/runs/presets/paper.yaml) | The papers' settings |
+
+The defaults below hold where a preset is silent. `scripts/write_settings_page.py` writes this page.
+"""
+
+
+def rows(kind: type[Settings], prefix: str = "", skip: frozenset[str] = frozenset()) -> list[str]:
+    lines = []
+    for name, field in kind.model_fields.items():
+        if isinstance(field.default, Settings) and name not in skip:
+            inherited = Stage.model_fields if isinstance(field.default, Stage) else ()
+            lines += rows(type(field.default), f"{name}.", frozenset(inherited))
+        elif field.description and name not in skip:
+            choices = [f"`{each}`" for each in getattr(field.annotation, "__args__", ()) if isinstance(each, str)]
+            listed = f" One of {', '.join(choices)}." if choices else ""
+            lines.append(f"| `{prefix}{name}` | `{json.dumps(field.default)}` | {field.description}{listed} |")
+    return lines
+
+
+def page() -> str:
+    common = frozenset(Recipe.model_fields) - {"select_by"}
+    sections = {
+        "Both tasks": rows(Recipe),
+        "Each stage: `cross_entropy`, `policy_gradient`, `priors`, `td`": rows(Stage, "STAGE."),
+        "Report writer": rows(ReportRecipe, skip=common),
+        "Classifier": rows(ClassifyRecipe, skip=common),
+    }
+    header = "| Key | Default | Meaning |\n|---|---|---|"
+    return INTRODUCTION + "".join(
+        "\n".join([f"\n## {title}\n", header, *lines, ""]) for title, lines in sections.items()
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

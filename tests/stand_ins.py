@@ -1,0 +1,112 @@
+"""Environments, rewards and agents that tests plug in as `stand_ins:Name`."""
+
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import ray
+import torch
+from torch import nn
+
+from thoraxrl.agents.priors import Advice, PriorAgent
+from thoraxrl.agents.writer import Writer
+from thoraxrl.data.layouts.reader import Reader
+from thoraxrl.data.studies import Dataset, Study
+from thoraxrl.envs.classify import IGNORED, ClassificationEnv
+from thoraxrl.envs.report import ReportEnv
+from thoraxrl.envs.rewards import RewardTerm
+
+
+class NegatedRewards(ClassificationEnv):
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        return observation, -reward, terminated, truncated, info | {"label_rewards": -info["label_rewards"]}
+
+
+class MostlyIgnored(ClassificationEnv):
+    def _targets(self):
+        return super()._targets() if self._study % 3 == 0 else np.full(len(self.label_names), IGNORED, np.int8)
+
+
+class ConstantReward(ReportEnv):
+    def step(self, action):
+        observation, _, terminated, truncated, info = super().step(action)
+        return observation, 0.7 * terminated, terminated, truncated, info
+
+
+class Mishap(ClassificationEnv):
+    """Goes wrong in one learner at its `at`th step. The file `flag` keeps it from happening twice."""
+
+    def __init__(self, mishap, flag, at=6, spared=None, **arguments):
+        super().__init__(**arguments)
+        self.mishap, self.flag, self.steps_left = mishap, Path(flag), at
+        if spared:
+            self.chosen = ray.is_initialized() and ray.get_runtime_context().get_node_id() != spared
+        else:
+            self.chosen = not torch.distributed.is_initialized() or torch.distributed.get_rank() == 1
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        self.steps_left -= 1
+        if self.steps_left == 0 and self.chosen and not self.flag.exists():
+            self.flag.touch()
+            if self.mishap == "exception":
+                raise ZeroDivisionError("the stand-in went wrong")
+            if self.mishap == "nan":
+                info["label_rewards"][:] = np.nan
+            elif self.mishap == "node":
+                os.kill(int(os.environ["RAY_RAYLET_PID"]), signal.SIGKILL)
+                os.kill(os.getpid(), signal.SIGKILL)
+            else:
+                os.kill(os.getpid(), signal.Signals[self.mishap])
+        return observation, reward, terminated, truncated, info
+
+
+class UnseededEnv(ClassificationEnv):
+    def _draw_study(self):
+        self.drawn = getattr(self, "drawn", 0) + 1
+        return self.drawn % len(self.studies)
+
+
+class WordReward(RewardTerm):
+    def __init__(self, word="mass"):
+        self.word = word
+
+    def __call__(self, pairs):
+        return np.array([report.count(self.word) / 30 for report, _ in pairs.words()])
+
+
+class ScalarReward(RewardTerm):
+    def __call__(self, pairs):
+        return 1.0
+
+
+class BatchMeanPrior(PriorAgent):
+    def forward(self, state):
+        return Advice(evidence=state.mean() - state.mean().mean(0), queries=state.mean().mean(0)[None, None] * 50)
+
+
+class RecurrentWriter(Writer):
+    def __init__(self, blueprint, backbone, both_ways=False):
+        super().__init__(blueprint, backbone)
+        self.image, self.embedding = nn.Linear(backbone.channels, 16), nn.Embedding(len(blueprint.vocabulary), 16)
+        self.recurrent = nn.GRU(16, 16, batch_first=True, bidirectional=both_ways)
+        self.output = nn.Linear(16 * (1 + both_ways), len(blueprint.vocabulary))
+
+    def encode(self, features):
+        return self.image(features.mean())
+
+    def logits(self, encoded, reports):
+        inputs = self.embedding(reports.inputs) + encoded.repeat_interleave(reports.tries, 0)[:, None]
+        return self.output(reports.slots.unpad(self.recurrent(inputs)[0]))
+
+
+class FolderReader(Reader):
+    def __init__(self, pattern="*.png"):
+        self.pattern = pattern
+
+    def read(self, path):
+        files = sorted(path.rglob(self.pattern))
+        studies = [Study(f.stem, f.stem, (str(f),), labels={"odd": 1} if n % 2 else {}) for n, f in enumerate(files)]
+        return Dataset(path, "folder", tuple(studies), frozenset(["train"]), ("odd",))

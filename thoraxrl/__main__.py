@@ -1,0 +1,3 @@
+from thoraxrl.cli.main import main
+
+main()

@@ -1,0 +1,78 @@
+"""The classifier: a backbone gives the state, and a team of agents calls each label."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from thoraxrl import plugins
+from thoraxrl.agents.backbone import Backbone
+from thoraxrl.agents.diagnostic import DiagnosticAgent
+from thoraxrl.agents.layers import learnt_codes
+from thoraxrl.agents.priors import PriorAgent
+from thoraxrl.agents.settings import ClassifierBlueprint
+from thoraxrl.agents.views import Views
+
+MAIN = 0
+
+
+class Verdicts(NamedTuple):
+    """The main agent comes first, then the priors."""
+
+    logits: Tensor  # [studies, agents, labels]
+    q_values: Tensor  # [studies, agents, labels, 2]: for calling the label absent, and present
+
+    @property
+    def q_gaps(self) -> Tensor:
+        return self.q_values[..., 1] - self.q_values[..., 0]
+
+
+class LabelHeads(nn.Module):
+    """A logit and two Q-values for each label. The best Q-values differ by 4p - 2, which is no logit."""
+
+    def __init__(self, width: int, labels: int) -> None:
+        super().__init__()
+        self.weight = learnt_codes(labels, 3, width)
+        self.bias = nn.Parameter(torch.zeros(labels, 3))
+
+    def forward(self, evidence: Tensor) -> Tensor:
+        """[studies, labels, 3], summed in float32: bfloat16 would tie the scores of many studies."""
+        evidence = F.layer_norm(evidence.float(), evidence.shape[-1:])
+        return (evidence.view(len(evidence), -1, 1, evidence.shape[-1]) * self.weight).sum(-1) + self.bias
+
+
+class Team(nn.Module):
+    """Everything above the backbone. The target network is a copy of it."""
+
+    def __init__(self, blueprint: ClassifierBlueprint, backbone: Backbone) -> None:
+        super().__init__()
+        settings, labels = blueprint.classifier, len(blueprint.labels)
+        self.projection = nn.Sequential(nn.Linear(backbone.channels, settings.width), nn.LayerNorm(settings.width))
+        self.priors = nn.ModuleList()
+        for name in settings.priors:
+            kind, options = plugins.find("priors", name, PriorAgent), settings.options.get(name, {})
+            self.priors.append(plugins.construct(name, kind, settings.width, labels, options=options))
+        self.diagnostic = DiagnosticAgent(settings, labels, backbone.rows, backbone.columns)
+        self.heads = nn.ModuleList(LabelHeads(settings.width, labels) for _ in range(1 + len(self.priors)))
+
+    def forward(self, features: Views, priors_only: bool = False) -> Verdicts:
+        """With `priors_only`, the mean of the priors' verdicts stands in for the main agent's."""
+        state = features.holding(self.projection(features.data))
+        advice = [prior(state) for prior in self.priors]
+        main_heads, *prior_heads = self.heads
+        outputs = [heads(prior.evidence) for heads, prior in zip(prior_heads, advice, strict=True)]
+        main = torch.stack(outputs).mean(0) if priors_only else main_heads(self.diagnostic(state, advice))
+        stacked = torch.stack([main, *outputs], dim=1)
+        return Verdicts(stacked[..., 0], stacked[..., 1:])
+
+
+class Classifier(nn.Module):
+    def __init__(self, blueprint: ClassifierBlueprint, load_pretrained: bool) -> None:
+        super().__init__()
+        self.blueprint = blueprint
+        self.backbone = Backbone(blueprint, load_pretrained)
+        self.team = Team(blueprint, self.backbone)
+
+    def forward(self, views: Views, priors_only: bool = False) -> Verdicts:
+        return self.team(self.backbone(views), priors_only)

@@ -1,0 +1,100 @@
+"""Greedy, sampled and beam decoding, for any writer."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from thoraxrl.agents.settings import DecodingSettings
+from thoraxrl.agents.writer import Writer
+from thoraxrl.data.vocabulary import END
+
+GREEDY = -1.0
+
+
+class Written(NamedTuple):
+    tokens: np.ndarray  # [studies, tries, max_tokens], padded with the end token
+    lengths: np.ndarray  # [studies, tries], counting the end token where it was written
+
+
+def write(writer: Writer, encoded: Any, studies: int, settings: DecodingSettings) -> Written:
+    """One report for each study."""
+    if settings.beams > 1:
+        return beam_search(writer, encoded, studies, settings)
+    return sample(writer, encoded, np.full((studies, 1, writer.blueprint.text.max_tokens), GREEDY))
+
+
+@torch.no_grad()
+def sample(writer: Writer, encoded: Any, noise: np.ndarray) -> Written:
+    """Draw each token at its number in `noise` `[studies, tries, max_tokens]`, uniform on [0, 1).
+
+    Where that is GREEDY the likeliest token is taken, so samples and their baseline share one pass.
+    The caller supplies the noise so that a study's samples do not depend on its batch or its learner.
+    """
+    studies, tries, steps = noise.shape
+    device = _device(writer)
+    draws = torch.from_numpy(noise.reshape(-1, steps)).to(device, torch.float32)
+    all_greedy = bool((noise == GREEDY).all())
+    state = writer.start(encoded, studies, tries)
+    tokens = torch.full((studies * tries, steps), END, device=device)
+    rows = torch.arange(len(tokens), device=device)
+    chosen = tokens[:, 0].clone()
+    for step in range(steps):
+        logits = writer.allowed(state.step(chosen, rows))
+        chosen = logits.argmax(-1) if all_greedy else _draw(logits, draws[rows, step])
+        tokens[rows, step] = chosen
+        unfinished = (chosen != END).nonzero()[:, 0]
+        rows, chosen = rows[unfinished], chosen[unfinished]
+        if not len(rows):
+            break
+    return _written(tokens.view(studies, tries, steps))
+
+
+def _draw(logits: Tensor, noise: Tensor) -> Tensor:
+    cumulative = logits.softmax(-1).cumsum(-1)
+    drawn = (cumulative < (1 - noise[:, None]).clamp(1e-9, 1) * cumulative[:, -1:]).sum(-1)
+    return torch.where(noise == GREEDY, logits.argmax(-1), drawn)
+
+
+@torch.no_grad()
+def beam_search(writer: Writer, encoded: Any, studies: int, settings: DecodingSettings) -> Written:
+    """A finished report keeps its place in the beam until better ones push it out."""
+    beams, steps, device = settings.beams, writer.blueprint.text.max_tokens, _device(writer)
+    state = writer.start(encoded, studies, beams)
+    first_row = torch.arange(studies, device=device)[:, None] * beams
+    tokens = torch.full((studies * beams, steps), END, device=device)
+    chosen, lengths = tokens[:, 0].clone(), tokens[:, 0].clone()
+    scores = torch.full((studies * beams,), -torch.inf, device=device)
+    scores[first_row] = 0
+    unfinished = scores == 0
+    for step in range(steps):
+        rows = unfinished.nonzero()[:, 0]
+        if not len(rows):
+            break
+        log_probabilities = writer.allowed(state.step(chosen[rows], rows)).log_softmax(-1)
+        words = log_probabilities.shape[1]
+        extended = log_probabilities.new_full((len(scores), words), -torch.inf)
+        extended[:, END] = scores
+        extended[rows] = scores[rows, None] + log_probabilities
+        lengths = lengths + unfinished
+        ranked = extended / lengths.clamp(min=1)[:, None] ** settings.length_penalty
+        best = ranked.view(studies, -1).topk(beams).indices
+        parents, chosen = (first_row + best // words).flatten(), (best % words).flatten()
+        scores, lengths, tokens = extended[parents, chosen], lengths[parents], tokens[parents]
+        tokens[:, step] = chosen
+        state.reorder(parents)
+        unfinished = (chosen != END) & scores.isfinite()
+        if settings.length_penalty == 0:  # Scores only fall, so nothing can pass a finished report above it.
+            unfinished = unfinished.view(studies, beams).cummin(1).values.flatten()
+            scores = scores.masked_fill(~unfinished & (chosen != END), -torch.inf)
+    return _written(tokens.view(studies, beams, steps)[:, :1])
+
+
+def _written(tokens: Tensor) -> Written:
+    array = tokens.cpu().numpy()
+    return Written(array, np.minimum((array != END).sum(-1) + 1, array.shape[-1]))
+
+
+def _device(writer: Writer) -> torch.device:
+    return writer.backbone.mean.device

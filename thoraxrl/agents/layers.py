@@ -1,0 +1,65 @@
+"""Pieces that the writer and the classifier share."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from thoraxrl.agents.settings import TransformerSettings
+from thoraxrl.agents.views import Patches
+
+
+def split_heads(tokens: Tensor, heads: int) -> Tensor:
+    """[batch, length, width] to [batch, heads, length, width / heads]."""
+    return tokens.unflatten(-1, (heads, -1)).transpose(-3, -2)
+
+
+def merge_heads(tokens: Tensor) -> Tensor:
+    return tokens.transpose(-3, -2).flatten(-2)
+
+
+def self_attention(projected: Tensor, heads: int, mask: Tensor | None = None, causal: bool = False) -> Tensor:
+    """`projected` holds the queries, keys and values side by side."""
+    query, key, value = (split_heads(part, heads) for part in projected.chunk(3, -1))
+    return merge_heads(F.scaled_dot_product_attention(query, key, value, key_mask(mask), is_causal=causal))
+
+
+def key_mask(mask: Tensor | None) -> Tensor | None:
+    return None if mask is None else mask[:, None, None]
+
+
+def feed_forward(settings: TransformerSettings) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(settings.width, settings.feed_forward), nn.ReLU(), nn.Linear(settings.feed_forward, settings.width)
+    )
+
+
+def learnt_codes(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.randn(shape) * 0.02)
+
+
+class Context(NamedTuple):
+    """The keys and values of a study's patches, projected once however many queries follow."""
+
+    keys: Tensor
+    values: Tensor
+    mask: Tensor | None
+
+    def attend(self, queries: Tensor) -> Tensor:
+        """`queries` is [studies, any number, width]."""
+        queries = split_heads(queries, self.keys.shape[1])
+        return merge_heads(F.scaled_dot_product_attention(queries, self.keys, self.values, key_mask(self.mask)))
+
+
+class CrossAttention(nn.Module):
+    def __init__(self, settings: TransformerSettings) -> None:
+        super().__init__()
+        self.heads = settings.heads
+        self.query = nn.Linear(settings.width, settings.width)
+        self.key_value = nn.Linear(settings.width, 2 * settings.width)
+        self.output = nn.Linear(settings.width, settings.width)
+
+    def context(self, patches: Patches) -> Context:
+        keys, values = (split_heads(part, self.heads) for part in self.key_value(patches.tokens).chunk(2, -1))
+        return Context(keys, values, patches.mask)

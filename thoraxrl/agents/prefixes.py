@@ -1,0 +1,73 @@
+"""Reports of different lengths as one flat list of tokens, and the prefixes that they share."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from thoraxrl.data.vocabulary import END
+
+
+class Slots:
+    """Where the rows of a flat tensor sit in a padded one. Linear layers run flat; attention runs padded."""
+
+    def __init__(self, index: Tensor, size: int) -> None:
+        self.index, self._size = index, size
+
+    def pad(self, flat: Tensor) -> Tensor:
+        if len(self.index) == self._size:
+            return flat
+        return flat.new_zeros(self._size, flat.shape[-1]).index_copy_(0, self.index, flat)
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        rows = padded.reshape(self._size, -1)
+        return rows if len(self.index) == self._size else rows.index_select(0, self.index)
+
+
+class PrefixTree(NamedTuple):
+    """One node for each distinct prefix, depth by depth."""
+
+    widths: list[int]  # nodes at each depth
+    parents: Tensor  # [nodes], numbered within the depth above
+    words: Tensor  # [nodes]
+    depths: Tensor  # [nodes]
+    node_of_token: Tensor  # [tokens]
+
+
+class Reports:
+    """Known reports `[studies, tries, steps]` with their lengths, ready for teacher forcing."""
+
+    def __init__(self, tokens: np.ndarray, lengths: np.ndarray, device: torch.device) -> None:
+        self._device = device
+        self.studies, self.tries = lengths.shape
+        self.steps = int(lengths.max())
+        self._real = np.arange(self.steps) < lengths.reshape(-1, 1)
+        tokens = np.where(self._real, tokens.reshape(len(self._real), -1)[:, : self.steps], END)
+        self._inputs = np.pad(tokens[:, :-1], ((0, 0), (1, 0)), constant_values=END)
+        self.slots = Slots(self._tensor(np.flatnonzero(self._real)), self._real.size)
+        self.targets = self._tensor(tokens[self._real])  # [tokens]
+        self.report_of_token = self._tensor(self._real.nonzero()[0])  # [tokens]
+
+    @property
+    def inputs(self) -> Tensor:
+        """[studies * tries, steps]: the token before each target. The end token also starts a report."""
+        return self._tensor(self._inputs)
+
+    @cached_property
+    def tree(self) -> PrefixTree:
+        node = np.zeros(len(self._real), np.int64)
+        node_of_token = np.zeros(self._real.shape, np.int64)
+        kinds, widths, edges = int(self._inputs.max()) + 1, [], []
+        for step, alive in enumerate(self._real.T):
+            distinct, node[alive] = np.unique(node[alive] * kinds + self._inputs[alive, step], return_inverse=True)
+            node_of_token[:, step] = node + sum(widths)
+            widths.append(len(distinct))
+            edges.append(distinct)
+        parents, words = np.divmod(np.concatenate(edges), kinds)
+        depths = np.repeat(np.arange(self.steps), widths)
+        return PrefixTree(widths, *map(self._tensor, (parents, words, depths, node_of_token[self._real])))
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._device)

@@ -1,0 +1,45 @@
+"""A batch of studies, each with its own number of views."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Patches(NamedTuple):
+    tokens: Tensor  # [studies, views * patches, width]
+    mask: Tensor | None  # [studies, views * patches], true for real patches; None when all are
+
+
+@dataclass(frozen=True)
+class Views:
+    """Only the views that exist are held, so the backbone never runs on padding."""
+
+    data: Tensor  # pixels [views, size, size] from 0 to 255, or features [views, height, width, channels]
+    counts: list[int]
+
+    @property
+    def are_pixels(self) -> bool:
+        return self.data.ndim == 3
+
+    def holding(self, data: Tensor) -> "Views":
+        return Views(data, self.counts)
+
+    def joined(self) -> Patches:
+        """Each study's patches in one sequence, view after view."""
+        studies, most = len(self.counts), max(self.counts)
+        per_view = self.data.flatten(1, 2)
+        if min(self.counts) == most:
+            return Patches(per_view.reshape(studies, -1, per_view.shape[-1]), None)
+        present = torch.arange(most) < torch.tensor(self.counts)[:, None]
+        slots = present.flatten().nonzero()[:, 0].to(per_view.device)
+        padded = per_view.new_zeros(studies * most, *per_view.shape[1:]).index_copy(0, slots, per_view)
+        mask = present.repeat_interleave(per_view.shape[1], dim=1).to(per_view.device)
+        return Patches(padded.view(studies, -1, per_view.shape[-1]), mask)
+
+    def mean(self) -> Tensor:
+        """[studies, channels]: the mean over each study's patches."""
+        tokens, _ = self.joined()
+        patches = torch.tensor(self.counts, device=tokens.device) * self.data.shape[1] * self.data.shape[2]
+        return tokens.sum(1, dtype=torch.float32) / patches[:, None]

@@ -1,0 +1,1 @@
+"""Studies from users' files, the image cache, text cleaning and phantoms."""

@@ -1,0 +1,38 @@
+"""The words that a report writer knows."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+from thoraxrl.data.text import UNKNOWN_WORD
+
+END, UNKNOWN = 0, 1
+SPECIAL_WORDS = ("<end>", UNKNOWN_WORD)
+
+
+class Vocabulary:
+    """Words by id. Id 0 ends a report (and starts and pads one); id 1 stands for any other word."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self.words = tuple(words)
+        self._ids = {word: id for id, word in enumerate(words)}
+
+    @classmethod
+    def from_reports(cls, reports: Iterable[Sequence[str]], min_count: int) -> Self:
+        counts = Counter(word for report in reports for word in report if word not in SPECIAL_WORDS)
+        return cls([*SPECIAL_WORDS, *sorted(word for word, count in counts.items() if count >= min_count)])
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def encode(self, words: Iterable[str]) -> list[int]:
+        return [self._ids.get(word, UNKNOWN) for word in words]
+
+    def decode(self, ids: Iterable[int]) -> list[str]:
+        """The words before the first end token."""
+        words = []
+        for id in ids:
+            if id == END:
+                break
+            words.append(self.words[id])
+        return words

@@ -1,0 +1,103 @@
+"""Many copies of an environment, each reset by a key of its own and never reset unasked.
+
+Gymnasium's vector environments give every copy the same options and restart those that finish.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from thoraxrl.envs.base import Info, Observation
+from thoraxrl.errors import UserError
+from thoraxrl.metrics.tokens import Scores, Texts
+
+
+class Key(NamedTuple):
+    """All that is needed to start an episode again, on any machine."""
+
+    seed: int
+    options: dict[str, Any] | None = None
+
+
+class Observed(NamedTuple):
+    views: np.ndarray
+    """Every view of every study, in order: uint8 pixels, or cached features."""
+    view_counts: list[int]
+
+
+class Outcome(NamedTuple):
+    observation: Observation
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: Info
+
+    @property
+    def ended(self) -> bool:
+        return self.terminated or self.truncated
+
+
+class EnvBatch:
+    def __init__(self, make_env: Callable[[], gymnasium.Env]) -> None:
+        self._make_env = make_env
+        self._envs = [make_env()]
+        self._keys: Sequence[Key] = ()
+
+    @property
+    def env(self) -> gymnasium.Env:
+        return self._envs[0]
+
+    @property
+    def has_data_set(self) -> bool:
+        return self.env.has_wrapper_attr("epoch")
+
+    def epoch_keys(self, random: np.random.Generator, episodes: int, shuffle: bool = True) -> list[Key]:
+        """One pass over the environment's data set or, if it has none, so many seeded episodes."""
+        options = [None] * episodes
+        if self.has_data_set:
+            options = self.env.get_wrapper_attr("epoch")(random if shuffle else None)
+        return list(map(Key, random.integers(2**62, size=len(options)).tolist(), options))
+
+    def reset(self, keys: Sequence[Key]) -> tuple[list[Observation], list[Info]]:
+        self._envs += [self._make_env() for _ in range(len(keys) - len(self._envs))]
+        self._keys = keys
+        started = [self._restart(row) for row in range(len(keys))]
+        return [observation for observation, _ in started], [info for _, info in started]
+
+    def step(self, rows: Sequence[int], actions: np.ndarray) -> list[Outcome]:
+        steps = (self._envs[row].step(action) for row, action in zip(rows, actions, strict=True))
+        return [Outcome(seen, float(reward), *rest) for seen, reward, *rest in steps]
+
+    def play(self, tokens: np.ndarray, lengths: np.ndarray) -> Scores:
+        """The returns `[episodes, tries]` of whole action sequences `[episodes, tries, steps]`."""
+        episodes, tries, steps = tokens.shape
+        # A subclass or a wrapper may have changed `step`, so only a class's own `play` can stand in for it.
+        if "play" in vars(kind := type(self.env)):
+            reports = Texts.from_padded(tokens.reshape(-1, steps), lengths.ravel())
+            envs = [env for env in self._envs[:episodes] for _ in range(tries)]
+            return getattr(kind, "play")(envs, reports).reshape(episodes, tries)  # noqa: B009
+        returns = np.zeros((episodes, tries))
+        for row, attempt in np.ndindex(episodes, tries):
+            self._restart(row)
+            returns[row, attempt] = self._step_through(row, tokens[row, attempt, : lengths[row, attempt]])
+        return returns
+
+    def observed(self, observations: Sequence[Observation]) -> Observed:
+        views = [seen["images"][seen["views"] > 0] if "views" in seen else seen["images"] for seen in observations]
+        return Observed(np.concatenate(views), [len(study) for study in views])
+
+    def _restart(self, row: int) -> tuple[Observation, Info]:
+        return self._envs[row].reset(seed=self._keys[row].seed, options=self._keys[row].options)
+
+    def _step_through(self, row: int, actions: np.ndarray) -> float:
+        total = 0.0
+        for action in actions.tolist():
+            _, reward, terminated, truncated, _ = self._envs[row].step(action)
+            total += float(reward)
+            if terminated or truncated:
+                return total
+        raise UserError(
+            f"{type(self.env.unwrapped).__name__} must end its episode at token 0 or after text.max_tokens tokens."
+        )

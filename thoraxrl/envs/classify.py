@@ -1,0 +1,119 @@
+"""Calling each pathology present or absent."""
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from thoraxrl.data.studies import ABSENT, PRESENT, UNCERTAIN, Dataset
+from thoraxrl.envs.base import Info, Observation, StudyEnv, view_spaces
+from thoraxrl.errors import UserError
+from thoraxrl.files import PathLike
+
+IGNORED = -1
+UNCERTAIN_TARGETS = {"ignore": IGNORED, "positive": PRESENT, "negative": ABSENT}
+
+
+def call_space(agents: int, labels: int) -> spaces.MultiDiscrete:
+    """With one agent it is flat, which is what stock algorithms accept."""
+    return spaces.MultiDiscrete(np.full(labels if agents == 1 else (agents, labels), 2))
+
+
+def judge_calls(calls: np.ndarray, targets: np.ndarray) -> tuple[float, Info]:
+    """The main agent's mean reward, and the `info` entries with every agent's reward for each label."""
+    mask = targets != IGNORED
+    rewards = (np.where(np.atleast_2d(calls) == targets, 1, -1) * mask).astype(np.float32)
+    return float(rewards[0].sum() / max(1, mask.sum())), {"label_rewards": rewards, "label_mask": mask}
+
+
+class ClassificationEnv(StudyEnv):
+    """`thoraxrl/ThoracicClassification-v0`: read a list of studies, and call every pathology in each.
+
+    ## Action
+    `MultiDiscrete([2] * labels)`: 1 calls a pathology present. With several agents it is
+    `[agents, labels]`, and the main agent comes first.
+
+    ## Observation
+    - `images`: uint8 `[views, image_size, image_size]`; a view that the study lacks is black.
+    - `views`: 1 for each view that the study has.
+
+    ## Reward
+    +1 for each right call and -1 for each wrong one; the main agent's mean is returned. `info` holds
+    `label_rewards` `[agents, labels]` and `label_mask`, which is false where a label is ignored.
+
+    ## Start
+    `episode_length` random studies, or `options={"studies": indices}`. Each `info` describes the study
+    now observed: `study` and `patient` (ids), and `targets` (1, 0, or -1 for ignored).
+
+    ## End
+    Truncated after the last study. The final observation is a random study, to bootstrap from.
+
+    ## Arguments
+    - `data`: a data set's folder or table. Without it, built-in phantoms.
+    - `split`, `image_size`, `episode_length`, `agents`, `render_mode`.
+    - `uncertain`: `ignore`, `positive` or `negative`.
+    - `label_names`: the labels to call. One that the data lacks is ignored.
+    """
+
+    def __init__(
+        self,
+        data: Dataset | PathLike | None = None,
+        split: str = "train",
+        image_size: int = 224,
+        episode_length: int = 4,
+        agents: int = 1,
+        uncertain: Literal["ignore", "positive", "negative"] = "ignore",
+        label_names: Sequence[str] | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        super().__init__(data, split, "labels", image_size, render_mode)
+        self.label_names = tuple(label_names or self.dataset.label_names)
+        self._columns = [self.dataset.find_label(name) for name in self.label_names]
+        if not any(self._columns):
+            raise UserError(f"{self.dataset.source} has none of the labels {', '.join(self.label_names)}.")
+        self._target_of = {PRESENT: PRESENT, ABSENT: ABSENT, UNCERTAIN: UNCERTAIN_TARGETS[uncertain]}
+        self._episode_length = episode_length
+        self.action_space = call_space(agents, len(self.label_names))
+        self.observation_space = spaces.Dict(view_spaces(*self._shape[:2]))
+        self._waiting: list[int] = []
+        self._last_verdict = ""
+
+    def epoch(self, random: np.random.Generator | None = None) -> list[dict[str, Any]]:
+        """Reset options that visit each study once: shuffled by `random`, or else in order."""
+        order, length = self._order(random), self._episode_length
+        return [{"studies": order[start : start + length]} for start in range(0, len(order), length)]
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, Info]:
+        super().reset(seed=seed)
+        studies = (options or {}).get("studies") or [self._draw_study() for _ in range(self._episode_length)]
+        self._waiting = [*studies, self._draw_study()]
+        self._last_verdict = ""
+        return self._next_study()
+
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, Info]:
+        calls = np.asarray(action)
+        if calls.shape != self.action_space.shape or not 0 <= calls.min() <= calls.max() <= 1:
+            raise ValueError(f"the action must be 0s and 1s of shape {self.action_space.shape}")
+        if not self._waiting:
+            raise RuntimeError("the episode has ended: call reset")
+        reward, verdicts = judge_calls(calls, self._targets())
+        if self.render_mode:
+            self._last_verdict = f"Last study: called {self._names(np.atleast_2d(calls)[0])}; reward {reward:+.2f}"
+        observation, info = self._next_study()
+        return observation, reward, False, not self._waiting, info | verdicts
+
+    def _next_study(self) -> tuple[Observation, Info]:
+        return self._show(self._waiting.pop(0)), {**self._identity(), "targets": self._targets()}
+
+    def _targets(self) -> np.ndarray:
+        labels = self.studies[self._study].labels or {}
+        targets = [self._target_of[labels.get(name, ABSENT)] if name else IGNORED for name in self._columns]
+        return np.array(targets, np.int8)
+
+    def _names(self, values: np.ndarray) -> str:
+        return ", ".join(compress(self.label_names, values == PRESENT)) or "no finding"
+
+    def _caption(self) -> str:
+        return f"This study: {self._names(self._targets())}\n{self._last_verdict}".strip()

@@ -1,0 +1,57 @@
+"""What training needs from an environment, checked before it starts."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from thoraxrl.data.vocabulary import SPECIAL_WORDS
+from thoraxrl.envs.base import Info
+from thoraxrl.envs.classify import call_space
+from thoraxrl.errors import UserError
+
+
+def check_report_env(env: gymnasium.Env, image_size: int) -> None:
+    words = _attribute(env, "vocabulary")
+    _require(env, tuple(words[:2]) == SPECIAL_WORDS, f"start its vocabulary with {SPECIAL_WORDS}")
+    _require(env, env.action_space == spaces.Discrete(len(words)), f"have the action space Discrete({len(words)})")
+    target = np.asarray(_start(env, image_size).get("target", []))
+    valid = target.ndim == 1 and target.dtype.kind == "i" and 0 <= target.max(initial=-1) < len(words)
+    _require(env, valid, "give info['target'] at reset: the token ids of the report to teach")
+
+
+def check_classification_env(env: gymnasium.Env, image_size: int, agents: int) -> None:
+    labels = len(_attribute(env, "label_names"))
+    wanted = call_space(agents, labels)
+    _require(env, env.action_space == wanted, f"take `agents`, and have call_space({agents}, {labels}) as actions")
+    _require_shape(env, _start(env, image_size), "targets", (labels,))
+    _, _, terminated, truncated, info = env.step(np.zeros(wanted.shape, np.int64))
+    _require_shape(env, info, "label_rewards", (agents, labels))
+    _require_shape(env, info, "label_mask", (labels,))
+    if not (terminated or truncated):
+        _require_shape(env, info, "targets", (labels,))
+
+
+def _start(env: gymnasium.Env, size: int) -> Info:
+    observation, info = env.reset(seed=0)
+    images = np.asarray(observation.get("images") if isinstance(observation, dict) else None)
+    valid = images.dtype == np.uint8 and images.shape[1:] == (size, size)
+    _require(env, valid, f"observe a dict whose 'images' are uint8 [views, {size}, {size}], as `image_size` asks")
+    repeatable = np.array_equal(images.copy(), env.reset(seed=0)[0]["images"])
+    _require(env, repeatable, "start the same episode for the same seed: draw from self.np_random")
+    return info
+
+
+def _attribute(env: gymnasium.Env, name: str) -> Any:
+    _require(env, env.has_wrapper_attr(name), f"have the attribute `{name}`")
+    return env.get_wrapper_attr(name)
+
+
+def _require_shape(env: gymnasium.Env, info: Info, name: str, shape: tuple[int, ...]) -> None:
+    _require(env, np.shape(info.get(name, ())) == shape, f"give info['{name}'] of shape {shape}")
+
+
+def _require(env: gymnasium.Env, holds: bool, duty: str) -> None:
+    if not holds:
+        raise UserError(f"The environment {type(env.unwrapped).__name__} must {duty}.")

@@ -1,0 +1,88 @@
+"""The reward for a finished report: a weighted mean of terms, times the penalty factor."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from thoraxrl import plugins
+from thoraxrl.data.vocabulary import END
+from thoraxrl.envs.settings import RewardSettings
+from thoraxrl.errors import UserError
+from thoraxrl.metrics.bleu import sentence_bleu
+from thoraxrl.metrics.meteor import meteor
+from thoraxrl.metrics.rouge import rouge_l
+from thoraxrl.metrics.tokens import Lexicon, Scores, Texts
+
+
+@dataclass(frozen=True)
+class ReportPairs:
+    """Generated reports beside their references. Each has its end token, unless it was cut short."""
+
+    candidates: Texts
+    references: Texts
+    lexicon: Lexicon
+
+    def without_end(self) -> tuple[Texts, Texts]:
+        return _without_end(self.candidates), _without_end(self.references)
+
+    def words(self) -> list[tuple[list[str], list[str]]]:
+        """Each candidate and its reference as lists of words."""
+        candidates, references = map(self.lexicon.unpack, self.without_end())
+        return list(zip(candidates, references, strict=True))
+
+
+class RewardTerm(ABC):
+    """One term of the reward. Its constructor takes the term's entry in `reward.options`."""
+
+    @abstractmethod
+    def __call__(self, pairs: ReportPairs) -> Scores:
+        """One number for each pair, usually from 0 to 1."""
+
+
+class Bleu4(RewardTerm):
+    def __call__(self, pairs: ReportPairs) -> Scores:
+        # Without the end token among the n-grams, training learns to stop in mid-sentence.
+        return sentence_bleu(pairs.candidates, pairs.references)
+
+
+class Meteor(RewardTerm):
+    def __call__(self, pairs: ReportPairs) -> Scores:
+        return meteor(*pairs.without_end(), pairs.lexicon)
+
+
+class RougeL(RewardTerm):
+    def __call__(self, pairs: ReportPairs) -> Scores:
+        return rouge_l(*pairs.without_end())
+
+
+class ReportReward:
+    def __init__(self, settings: RewardSettings) -> None:
+        self._settings = settings
+        kinds = {name: plugins.find("rewards", name, RewardTerm) for name in settings.weights}
+        self._terms = {
+            name: plugins.construct(name, kind, options=settings.options.get(name, {}))
+            for name, kind in kinds.items()
+            if settings.weights[name] > 0
+        }
+
+    def __call__(self, pairs: ReportPairs) -> Scores:
+        weights, exponent = self._settings.weights, self._settings.penalty_exponent
+        reward = np.zeros(len(pairs.candidates.starts))
+        for name, term in self._terms.items():
+            scores = np.asarray(term(pairs), np.float64)
+            if scores.shape != reward.shape or not np.isfinite(scores).all():
+                raise UserError(f"The reward '{name}' must return one finite number for each pair of reports.")
+            reward += weights[name] / sum(weights.values()) * scores
+        if exponent is not None:
+            reward *= penalty_factor(reward, exponent)
+        return np.where(_without_end(pairs.candidates).lengths > 0, reward, 0)
+
+
+def penalty_factor(reward: Scores, alpha: float) -> Scores:
+    """Scale for a report's reward: near 2 for a poor report, falling toward 1 for a good one."""
+    return (1 - np.tanh(reward)) ** alpha + 1
+
+
+def _without_end(texts: Texts) -> Texts:
+    return texts.shortened(texts.ids[texts.ends - 1] == END)

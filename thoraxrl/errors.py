@@ -1,0 +1,27 @@
+"""The errors that end a command with one message and no traceback."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """Something the user can put right. The message names the file or setting, and the cause."""
+
+
+class TrainingError(Exception):
+    """Training began and cannot go on."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or all of them when none is near."""
+    choices = list(choices)
+    if nearest := get_close_matches(name, choices, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(choices)}."
+
+
+def first_few(items: Sequence[str], separator: str = ", ", limit: int = 5) -> str:
+    shown = list(items[:limit])
+    if len(items) > limit:
+        shown.append(f"and {len(items) - limit} more")
+    return separator.join(shown)

@@ -1,0 +1,69 @@
+"""Finding a class by name: one of ours, an installed entry point, or `module:Name`."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import Any, TypeVar
+
+from thoraxrl.errors import UserError, suggest
+
+Made = TypeVar("Made")
+
+BUILT_IN = {
+    "environments": {},
+    "readers": {"r2gen": "thoraxrl.data.layouts.r2gen:R2GenReader", "nih": "thoraxrl.data.layouts.nih:NihReader"},
+    "rewards": {
+        "bleu_4": "thoraxrl.envs.rewards:Bleu4",
+        "meteor": "thoraxrl.envs.rewards:Meteor",
+        "rouge_l": "thoraxrl.envs.rewards:RougeL",
+    },
+    "priors": {"semantic": "thoraxrl.agents.priors:SemanticAgent", "visual": "thoraxrl.agents.priors:VisualAgent"},
+    "writers": {"memory": "thoraxrl.agents.memory_writer:MemoryWriter"},
+}
+
+
+def installed(kind: str) -> dict[str, str]:
+    return {point.name: point.value for point in entry_points(group=f"thoraxrl.{kind}")}
+
+
+def find(kind: str, name: str, base: type) -> Any:
+    """The subclass of `base` that `name` stands for. A stored model can name nothing else to be called."""
+    target = BUILT_IN[kind].get(name) or (name if ":" in name else installed(kind).get(name))
+    if target is None:
+        known = [*BUILT_IN[kind], *installed(kind)]
+        hint = suggest(name, known) if known else "Install its package, or give it as module:Name."
+        raise UserError(f"'{name}' is not among the {kind}. {hint}")
+    if name not in BUILT_IN[kind]:
+        search_working_directory()
+    try:
+        found = EntryPoint(name, target, kind).load()
+    except Exception as error:
+        raise UserError(f"'{name}' cannot be imported: {type(error).__name__}: {error}.") from error
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise UserError(f"'{name}' must be a subclass of {base.__module__}.{base.__name__}.")
+    if inspect.isabstract(found):
+        raise UserError(f"'{name}' must define {', '.join(sorted(vars(found)['__abstractmethods__']))}.")
+    return found
+
+
+def search_working_directory() -> None:
+    """Python leaves it off the path of an installed command. It goes last, where it shadows nothing."""
+    if (folder := str(Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+
+
+def check_options(name: str, make: Callable[..., Any], options: Mapping[str, Any], fixed: int = 0) -> None:
+    """Refuse an option that `make` does not take after its first `fixed` arguments."""
+    parameters = list(inspect.signature(make).parameters.values())[fixed:]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return
+    names = [parameter.name for parameter in parameters]
+    for option in options.keys() - names:
+        raise UserError(f"'{name}' has no option '{option}'. {suggest(option, names) if names else ''}".strip())
+
+
+def construct(name: str, make: Callable[..., Made], *arguments: Any, options: Mapping[str, Any]) -> Made:
+    check_options(name, make, options, len(arguments))
+    return make(*arguments, **options)

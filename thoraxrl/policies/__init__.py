@@ -1,0 +1,1 @@
+"""RLlib modules, learners and algorithms. Only the modules that need Ray import it."""

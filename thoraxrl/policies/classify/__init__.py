@@ -1,0 +1,1 @@
+"""Training the classifier: the priors alone, then every agent by temporal differences."""

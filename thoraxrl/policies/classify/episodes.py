@@ -1,0 +1,47 @@
+"""Several classification episodes, stepped together until the last one ends."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from thoraxrl.envs.base import Info
+from thoraxrl.envs.batch import EnvBatch, Key, Outcome
+from thoraxrl.errors import UserError
+
+MAX_EPISODE_LENGTH = 1024
+
+
+class Turn(NamedTuple):
+    """One study from each episode that was still running."""
+
+    rows: list[int]
+    infos: list[Info]
+    targets: np.ndarray  # [studies, labels]
+    calls: np.ndarray  # [studies, agents, labels]
+    rewards: np.ndarray  # [studies, agents, labels]
+    mask: np.ndarray  # [studies, labels]
+    outcomes: list[Outcome]
+
+
+class Episodes:
+    def __init__(self, envs: EnvBatch, keys: Sequence[Key]) -> None:
+        self._envs = envs
+        self.rows = list(range(len(keys)))
+        self.observations, self._infos = envs.reset(keys)
+        self.turns = 0
+
+    def step(self, calls: np.ndarray) -> Turn:
+        self.turns += 1
+        if self.turns > MAX_EPISODE_LENGTH:
+            raise UserError(f"The environment must end an episode within {MAX_EPISODE_LENGTH} studies.")
+        calls = calls.astype(np.int64)
+        outcomes = self._envs.step(self.rows, calls.reshape(len(calls), *self._envs.env.action_space.shape or ()))
+        targets = np.stack([info["targets"] for info in self._infos])
+        rewards, mask = (np.stack([end.info[name] for end in outcomes]) for name in ("label_rewards", "label_mask"))
+        turn = Turn(self.rows, self._infos, targets, calls, rewards.astype(np.float32), mask.astype(bool), outcomes)
+        running = [(row, end) for row, end in zip(self.rows, outcomes, strict=True) if not end.ended]
+        self.rows = [row for row, _ in running]
+        self.observations = [end.observation for _, end in running]
+        self._infos = [end.info for _, end in running]
+        return turn

@@ -1,0 +1,24 @@
+"""The classifier's losses, for each study, agent and label."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def asymmetric_loss(logits: Tensor, present: Tensor, focus_positive: float, focus_negative: float) -> Tensor:
+    """Cross-entropy that fades as a label is got right, at one pace for present and another for absent."""
+    toward_truth = torch.where(present, logits, -logits)
+    focus = torch.where(present, focus_positive, focus_negative)
+    return -F.logsigmoid(toward_truth) * (focus * F.logsigmoid(-toward_truth)).exp()
+
+
+def cross_entropy(logits: Tensor, present: Tensor) -> Tensor:
+    return asymmetric_loss(logits, present, 0.0, 0.0)
+
+
+def temporal_difference_loss(
+    q_values: Tensor, calls: Tensor, rewards: Tensor, next_values: Tensor, discount: float
+) -> Tensor:
+    """The squared one-step error of the call that was made. Squared, so that Q tends to the mean reward."""
+    value_of_call = q_values.gather(-1, calls[..., None])[..., 0]
+    return (rewards + discount * next_values - value_of_call) ** 2 / 2

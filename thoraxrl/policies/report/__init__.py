@@ -1,0 +1,1 @@
+"""Training the report writer: cross-entropy, then policy gradient."""

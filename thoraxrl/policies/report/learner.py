@@ -1,0 +1,110 @@
+"""The report writer's RLModule and Learner."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from thoraxrl.agents.decoding import GREEDY, Written, sample, write
+from thoraxrl.agents.prefixes import Reports
+from thoraxrl.agents.writer import Writer
+from thoraxrl.data.vocabulary import END
+from thoraxrl.envs.base import Info
+from thoraxrl.policies.learner import NetworkModule, Rollout, RolloutLearner, Work
+from thoraxrl.policies.recipe import ReportRecipe
+from thoraxrl.policies.report.losses import advantages, weighted_surprise
+from thoraxrl.policies.report.task import target_of
+
+
+class WriterModule(NetworkModule):
+    network: Writer
+
+    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        """Whole reports for `batch["views"]`."""
+        views, writer = batch["views"], self.network.eval()
+        return {"actions": write(writer, writer.look(views), len(views.counts), writer.blueprint.decoding).tokens[:, 0]}
+
+    def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        """Logits for the reports that `batch["choose_reports"]` picks once it has seen the encoded studies.
+
+        Acting happens between the two halves, so one pass of the backbone serves the samples, the
+        baseline and the gradient.
+        """
+        self.network.train(batch["dropout"])  # RLlib has just turned it on.
+        with self.compute.autocast():
+            encoded = self.network.encode(self.features(batch))
+        reports = batch["choose_reports"](encoded)
+        with self.compute.autocast():
+            return {"logits": self.network.logits(encoded, reports)}
+
+
+class ReportLearner(RolloutLearner):
+    recipe: ReportRecipe
+
+    def rollout(self, work: Work) -> Rollout:
+        observations, infos = self.envs.reset(work.keys)
+        generators = self.generators(work)
+        rollout = Rollout()
+
+        def choose_reports(encoded: Any) -> Reports:
+            if work.stage == "cross_entropy":
+                written, weights = self._references(infos), np.ones((len(infos), 1))
+                rollout.count = int(written.lengths.sum())
+            else:
+                written, weights = self._experience(encoded, infos, generators, rollout)
+            reports = Reports(*written, self.device)
+            token_weights = torch.from_numpy(weights.ravel()).to(self.device, torch.float32)[reports.report_of_token]
+            rollout.batch = {"stage": work.stage, "reports": reports, "weights": token_weights}
+            return reports
+
+        views = self.augmented(observations, generators)
+        # The samples and their gradient must come from the same policy, so that stage has no dropout.
+        dropout = work.stage == "cross_entropy"
+        rollout.outputs = self.forward_train(work, views=views, choose_reports=choose_reports, dropout=dropout)
+        return rollout
+
+    def compute_loss_for_module(
+        self, *, module_id: str, config: Any, batch: dict[str, Any], fwd_out: dict[str, Any]
+    ) -> Tensor:
+        logits, reports, weights = fwd_out["logits"].float(), batch["reports"], batch["weights"]
+        if batch["stage"] == "cross_entropy":
+            return weighted_surprise(logits, reports.targets, weights, self.recipe.cross_entropy.label_smoothing)
+        is_sample = reports.report_of_token % reports.tries < self.recipe.policy_gradient.samples
+        # A reference may hold <unk>, which the policy never writes.
+        logits = torch.where(is_sample[:, None], self.network.allowed(logits), logits)
+        return weighted_surprise(logits, reports.targets, weights)
+
+    def _experience(
+        self, encoded: Any, infos: Sequence[Info], generators: Sequence[np.random.Generator], rollout: Rollout
+    ) -> tuple[Written, np.ndarray]:
+        """Sample reports, play them into the environments, and weigh each by its advantage."""
+        stage, steps = self.recipe.policy_gradient, self.recipe.text.max_tokens
+        noise = np.stack([random.random((stage.samples, steps)) for random in generators])
+        if stage.baseline == "greedy":
+            noise = np.pad(noise, ((0, 0), (0, 1), (0, 0)), constant_values=GREEDY)
+        with self.compute.autocast():
+            written = sample(self.network, encoded, noise)
+        rewards = self.envs.play(*written)
+        weights = advantages(rewards, stage.baseline)
+        tokens, lengths = (part[:, : stage.samples] for part in written)
+        rollout.count = weights.size
+        rollout.sums = {
+            "reward": float(rewards[:, : stage.samples].sum()),
+            "length": int((tokens != END).sum()),
+            "cut_off": int((tokens[..., -1] != END).sum()),
+            "zero_advantage": int((weights == 0).sum()),
+        }
+        samples = Written(tokens, np.where(weights == 0, 1, lengths))  # With no advantage, nothing to learn.
+        if not stage.cross_entropy_weight:
+            return samples, weights
+        both = (np.concatenate(parts, axis=1) for parts in zip(samples, self._references(infos), strict=True))
+        reference_weight = stage.cross_entropy_weight * stage.samples
+        return Written(*both), np.pad(weights, ((0, 0), (0, 1)), constant_values=reference_weight)
+
+    def _references(self, infos: Sequence[Info]) -> Written:
+        steps = self.recipe.text.max_tokens
+        targets = [target_of(info)[:steps] for info in infos]
+        tokens = np.stack([np.pad(target, (0, steps - len(target)), constant_values=END) for target in targets])
+        return Written(tokens[:, None], np.array([[len(target)] for target in targets]))

@@ -1,0 +1,97 @@
+"""Report generation: its environment, its network and its validation."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from thoraxrl import plugins
+from thoraxrl.agents.compute import Compute
+from thoraxrl.agents.decoding import write
+from thoraxrl.agents.settings import WriterBlueprint
+from thoraxrl.agents.writer import Writer, build_writer
+from thoraxrl.data.vocabulary import Vocabulary
+from thoraxrl.envs import REPORT_ENV_ID
+from thoraxrl.envs.batch import EnvBatch, Key
+from thoraxrl.envs.contract import check_report_env
+from thoraxrl.envs.making import find_spec
+from thoraxrl.envs.rewards import RewardTerm
+from thoraxrl.metrics.reports import score_reports
+from thoraxrl.policies.observing import observe
+from thoraxrl.policies.recipe import ReportRecipe
+from thoraxrl.policies.task import Metrics, Task
+
+# The paper's ratio. Unlike the reward it is not a setting, so it can compare runs whose rewards differ.
+TEXT_SCORE_WEIGHTS = {"bleu_4": 5 / 11, "meteor": 1 / 11, "rouge_l": 5 / 11}
+
+
+class WrittenReport(NamedTuple):
+    study: str
+    patient: str
+    words: list[str]
+    reference: list[str]
+    original: str
+    """The reference before any cleaning."""
+    reward: float
+
+
+class ReportTask(Task[ReportRecipe, WrittenReport]):
+    DEFAULT_ENV = REPORT_ENV_ID
+
+    def find_plugins(self) -> None:
+        find_spec(self.env_id)
+        plugins.find("writers", self.recipe.writer.name, Writer)
+        for name in self.recipe.reward.weights:
+            plugins.find("rewards", name, RewardTerm)
+
+    def blueprint(self, env: gymnasium.Env) -> WriterBlueprint:
+        recipe = self.recipe
+        check_report_env(env, recipe.images.size)
+        return WriterBlueprint(
+            images=recipe.images,
+            backbone=recipe.backbone,
+            writer=recipe.writer,
+            decoding=recipe.decoding,
+            text=recipe.text,
+            vocabulary=list(env.get_wrapper_attr("vocabulary")),
+        )
+
+    @staticmethod
+    def build_network(blueprint: WriterBlueprint, load_pretrained: bool) -> Writer:
+        return build_writer(blueprint, load_pretrained)
+
+    def summarise(self, records: Sequence[WrittenReport]) -> Metrics:
+        reports = [record.words for record in records]
+        scores = score_reports(reports, [record.reference for record in records]).corpus
+        return {
+            **scores,
+            "text_score": sum(weight * scores[name] for name, weight in TEXT_SCORE_WEIGHTS.items()),
+            "reward": float(np.mean([record.reward for record in records])),
+            "distinct_reports": len(set(map(tuple, reports))),
+        }
+
+    def _env_arguments(self, split: str, blueprint: WriterBlueprint | None) -> dict[str, Any]:
+        arguments = {"text": self.recipe.text, "reward": self.recipe.reward}
+        return arguments | {"vocabulary": blueprint.vocabulary} if blueprint else arguments
+
+    def _assess(
+        self, network: Writer, envs: EnvBatch, keys: Sequence[Key], compute: Compute, stage: str
+    ) -> list[WrittenReport]:
+        observations, infos = envs.reset(keys)
+        encoded = network.look(observe(envs, observations, compute))
+        written = write(network, encoded, len(keys), self.recipe.decoding)
+        rewards = envs.play(*written)[:, 0].tolist()
+        vocabulary, records = Vocabulary(network.blueprint.vocabulary), []
+        for key, info, tokens, reward in zip(keys, infos, written.tokens[:, 0], rewards, strict=True):
+            study = str(info.get("study", key.seed))
+            reference = list(info.get("reference") or vocabulary.decode(target_of(info)))
+            original = info.get("report", " ".join(reference))
+            words = vocabulary.decode(tokens)
+            records.append(WrittenReport(study, info.get("patient", study), words, reference, original, reward))
+        return records
+
+
+def target_of(info: dict[str, Any]) -> np.ndarray:
+    target = np.asarray(info["target"], np.int64)
+    return target[target >= 0]

@@ -1,0 +1,135 @@
+"""`thoraxrl check`: try a plug-in on phantoms, and say what is wrong with it."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.utils.env_checker import check_env
+
+from thoraxrl.agents.prefixes import Reports
+from thoraxrl.agents.views import Views
+from thoraxrl.data.phantoms import built_in_phantoms
+from thoraxrl.data.reading import read_dataset
+from thoraxrl.data.settings import DataSettings
+from thoraxrl.envs.batch import EnvBatch, Key
+from thoraxrl.errors import UserError, first_few, suggest
+from thoraxrl.files import PathLike
+from thoraxrl.policies.task import Task
+from thoraxrl.policies.tasks import task_of
+from thoraxrl.runs.config import Overrides, make_recipe, parse_overrides
+
+VIEW_COUNTS = [2, 1, 1]
+TOLERANCE = 1e-3
+
+Trial = Callable[[str, dict[str, Any]], Task[Any, Any]]
+
+
+def check(kind: str, name: str, data: PathLike | None = None, *, set: Overrides | None = None) -> dict[str, Any]:
+    """Raises a UserError that names the fault. `set` gives the plug-in's options, as it does for `train`."""
+    if kind not in CHECKS:
+        raise UserError(f"There is no kind of plug-in '{kind}'. {suggest(kind, CHECKS)}")
+    if kind == "reader" and data is None:
+        raise UserError("To check a reader, name some data for it to read.")
+
+    def trial(task: str, settings: dict[str, Any]) -> Task[Any, Any]:
+        return task_of(make_recipe(task, data or built_in_phantoms(), "tiny", set=settings | parse_overrides(set)))
+
+    try:
+        CHECKS[kind](name, trial)
+    except UserError:
+        raise
+    except Exception as error:
+        frame = error.__traceback__
+        while frame and frame.tb_next and "site-packages" not in frame.tb_next.tb_frame.f_code.co_filename:
+            frame = frame.tb_next
+        place = f" ({frame.tb_frame.f_code.co_filename}, line {frame.tb_lineno})" if frame else ""
+        raise UserError(f"The {kind} '{name}' failed with {type(error).__name__}: {error}{place}") from error
+    return {"kind": kind, "name": name, "problems": []}
+
+
+def _check_environment(name: str, trial: Trial) -> None:
+    """Its attributes say which task it is for."""
+    probe = trial("classify", {"env.id": name}).env_maker("train")()
+    task = trial("report" if probe.has_wrapper_attr("vocabulary") else "classify", {"env.id": name})
+    env = task.env_maker("train")()
+    task.blueprint(env)
+    with warnings.catch_warnings(action="ignore"):
+        check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
+
+
+def _check_reward(name: str, trial: Trial) -> None:
+    envs = EnvBatch(trial("report", {"reward.weights": {name: 1}}).env_maker("train"))
+    _, infos = envs.reset([Key(seed) for seed in range(4)])
+    tokens = np.stack([info["target"] for info in infos]).clip(min=0)[:, None]
+    lengths = np.array([[(infos[0]["target"] >= 0).sum()], [1], [3], [tokens.shape[-1]]])
+    tokens[1], tokens[3] = 0, 2  # Beside a perfect report: an empty one, a short one and one that never ends.
+    together = envs.play(tokens, lengths)
+    if not np.allclose(together[:1], envs.play(tokens[:1], lengths[:1])):
+        raise UserError(f"The reward '{name}' must give a pair the same score each time, whatever its batch.")
+
+
+def _check_prior(name: str, trial: Trial) -> None:
+    network, views = _network(trial("classify", {"classifier.priors": [name]}))
+    logits = network(views).logits
+    _require_same(name, "a study's result must not depend on its batch", logits[-1], network(_last(views)).logits[0])
+    _require_gradients(name, logits, network.team.priors)
+
+
+def _check_writer(name: str, trial: Trial) -> None:
+    writer, views = _network(trial("report", {"writer.name": name}))
+    words, studies, device = len(writer.blueprint.vocabulary), len(VIEW_COUNTS), views.data.device
+    tokens, lengths = np.random.default_rng(0).integers(2, words, (studies, 1, 4)), np.full((studies, 1), 4)
+    encoded, reports = writer.look(views), Reports(tokens, lengths, device)
+    logits = writer.logits(encoded, reports)
+    if logits.shape != (tokens.size, words):
+        raise UserError(f"'{name}': logits must be [tokens, vocabulary]. Flatten them with reports.slots.unpad.")
+    alone = writer.logits(writer.look(_last(views)), Reports(tokens[-1:], lengths[-1:], device))
+    _require_same(name, "a study's result must not depend on its batch", logits[-4:], alone)
+    with torch.no_grad():
+        state = writer.start(encoded, studies, 1)
+        stepped = torch.stack([state.step(previous, torch.arange(studies)) for previous in reports.inputs.T], 1)
+    _require_same(name, "logits must not look ahead, and `start` must agree with them", logits, stepped.flatten(0, 1))
+    _require_gradients(name, logits, writer)
+
+
+def _check_reader(name: str, trial: Trial) -> None:
+    settings: DataSettings = trial("classify", {"data.reader": name, "data.limit": None}).recipe.data
+    dataset = read_dataset(settings.path or "", settings)
+    if len({study.id for study in dataset.studies}) < len(dataset.studies):
+        raise UserError(f"The reader '{name}' must give each study an id of its own.")
+    if unknown := {label for s in dataset.studies for label in s.labels or ()} - {*dataset.label_names}:
+        raise UserError(f"The reader '{name}' must list these in label_names: {first_few(sorted(unknown))}.")
+    task = trial("report" if dataset.split("train")[0].report else "classify", {"data.reader": name})
+    task.blueprint(task.env_maker("train")())
+
+
+def _network(task: Task[Any, Any]) -> tuple[Any, Views]:
+    size = task.recipe.images.size
+    network = task.build_network(task.blueprint(task.env_maker("train")()), load_pretrained=False).eval()
+    return network, Views(torch.randint(256, (sum(VIEW_COUNTS), size, size), dtype=torch.uint8), VIEW_COUNTS)
+
+
+def _last(views: Views) -> Views:
+    return Views(views.data[-1:], [1])
+
+
+def _require_same(name: str, rule: str, one: torch.Tensor, other: torch.Tensor) -> None:
+    if not torch.allclose(one, other, atol=TOLERANCE):
+        raise UserError(f"'{name}': {rule}.")
+
+
+def _require_gradients(name: str, outputs: torch.Tensor, module: torch.nn.Module) -> None:
+    outputs.sum().backward()
+    if idle := [key for key, weight in module.named_parameters() if weight.requires_grad and weight.grad is None]:
+        raise UserError(f"'{name}': these weights get no gradient, so they would never learn: {first_few(idle)}.")
+
+
+CHECKS = {
+    "environment": _check_environment,
+    "reward": _check_reward,
+    "prior": _check_prior,
+    "writer": _check_writer,
+    "reader": _check_reader,
+}

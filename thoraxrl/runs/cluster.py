@@ -1,0 +1,102 @@
+"""Joining the user's Ray cluster, or starting one that listens on loopback only and contacts nothing."""
+
+import logging
+import os
+import secrets
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants, services
+from ray._raylet import AuthenticationTokenLoader
+from ray.exceptions import AuthenticationError
+
+from thoraxrl.errors import UserError
+from thoraxrl.policies.settings import HardwareSettings
+
+QUIET_SWITCHES = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "off:",  # `ray start` would still post one report to say that it is disabled.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Or Ray swaps 127.0.0.1 for an outward address.
+}
+JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+CONNECT_SECONDS = 10
+
+
+def cluster_address(hardware: HardwareSettings) -> str | None:
+    """A submitted job belongs on the cluster that it was submitted to."""
+    return hardware.address or ("auto" if JOB_VARIABLE in os.environ else None)
+
+
+@contextmanager
+def without_cluster() -> Iterator[None]:
+    """Even with no cluster, Ray would look up this machine's outward address."""
+    with patch.dict(os.environ, QUIET_SWITCHES), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+        yield
+
+
+@contextmanager
+def quiet_environment() -> Iterator[dict[str, str]]:
+    """Variables under which a new head node makes no outward request, and writes nothing in the user's home."""
+    with tempfile.TemporaryDirectory(prefix="thoraxrl-ray-") as home:
+        # Ray has no switch for its probes of cloud metadata addresses, but skips them when it finds this file.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        token = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
+        yield {**QUIET_SWITCHES, "HOME": home, "RAY_AUTH_TOKEN": token}
+
+
+@contextmanager
+def local_cluster(**options: Any) -> Iterator[None]:
+    """A cluster on this machine for the length of the block. `options` go to `ray.init`."""
+    own_home = {"HOME": str(Path.home())}  # Workers need it back, to find the caches.
+    with quiet_environment() as variables, without_cluster(), patch.dict(os.environ, variables):
+        AuthenticationTokenLoader.instance().reset_cache()
+        try:
+            runtime_env = {"env_vars": {**own_home, "TORCH_CPP_LOG_LEVEL": "ERROR"}}
+            ray.init("local", include_dashboard=False, logging_level=logging.ERROR, runtime_env=runtime_env, **options)
+            os.environ.update(own_home)
+            yield
+        finally:
+            ray.shutdown()
+            AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def connected(hardware: HardwareSettings, out: Path) -> Iterator[None]:
+    if JOB_VARIABLE in os.environ and "working_dir_files" in out.resolve().parts:
+        raise UserError(
+            f"{out} is in the job's copy of the working directory, which Ray deletes when the job ends. "
+            "Give --out an absolute path on storage that every node shares."
+        )
+    with ExitStack() as stack:
+        if ray.is_initialized():
+            pass
+        elif address := cluster_address(hardware):
+            _join(address)
+            stack.callback(ray.shutdown)
+        else:
+            stack.enter_context(local_cluster())
+        yield
+
+
+def _join(address: str) -> None:
+    if "://" in address:
+        raise UserError(
+            f"--address takes the head node's host:port or 'auto', and got {address}. "
+            "To reach a cluster through its dashboard, use `ray job submit`."
+        )
+    try:
+        # Given an address where nothing listens, ray.init keeps trying for many minutes.
+        found = services.canonicalize_bootstrap_address(address) if address == "auto" else address
+        host, _, port = (found or "").rpartition(":")
+        socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+        ray.init(found, logging_level=logging.ERROR)
+    except AuthenticationError:
+        raise UserError(f"The Ray cluster at {address} wants its token. Set RAY_AUTH_TOKEN to it.") from None
+    except (OSError, ValueError, OverflowError, RuntimeError) as error:
+        raise UserError(f"No Ray cluster can be joined at {address}: {error}") from None

@@ -1,0 +1,148 @@
+"""From a preset, a file and single settings to one recipe. Each overrides the one before."""
+
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from thoraxrl.data.settings import DataSettings
+from thoraxrl.errors import UserError, suggest
+from thoraxrl.files import PathLike
+from thoraxrl.policies.recipe import Recipe, recipe_type
+from thoraxrl.runs.yaml_files import parse_yaml, read_yaml
+from thoraxrl.settings import Settings, flatten, require_same
+
+PRESETS = ("tiny", "cpu", "paper", "gpu")
+FREE_ON_RESUME = ("hardware.", "checkpoints.", "data.path", "backbone.weights")
+PLUGIN_MAPS = (("reward", "weights"), ("reward", "options"), ("classifier", "options"))
+
+Overrides = Mapping[str, Any] | Sequence[str]
+
+
+def preset_values(task: str, preset: str) -> dict[str, Any]:
+    if preset not in PRESETS:
+        raise UserError(f"There is no preset '{preset}'. {suggest(preset, PRESETS)}")
+    return parse_yaml(files(__package__).joinpath("presets", f"{preset}.yaml").read_text("utf-8"), preset)[task]
+
+
+def parse_overrides(overrides: Overrides | None) -> dict[str, Any]:
+    """A mapping as it is, or a list of KEY=VALUE, where VALUE is YAML."""
+    if overrides is None or isinstance(overrides, Mapping):
+        return dict(overrides or {})
+    parsed = {}
+    for text in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise UserError(f"--set takes KEY=VALUE, such as seed=1, and got '{text}'.")
+        parsed[key.strip()] = parse_yaml(value, f"--set {key}")
+    return parsed
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any], path: tuple[str, ...] = ()) -> dict[str, Any]:
+    """`changes` may be nested, or have dotted keys, or both."""
+    result = dict(base)
+    for dotted, value in changes.items():
+        key, rest = _first_key(str(dotted), path)
+        value = {rest: value} if rest else value
+        if isinstance(value, Mapping):
+            below = result.get(key)
+            value = merged(below if isinstance(below, Mapping) else {}, value, (*path, key))
+        result[key] = value
+    return result
+
+
+def _first_key(dotted: str, path: tuple[str, ...]) -> tuple[str, str]:
+    """The dots in a plug-in's `package.module:Name` belong to its name."""
+    module, colon, name = dotted.rpartition(":") if path in PLUGIN_MAPS else ("", "", dotted)
+    key, _, rest = name.partition(".")
+    return module + colon + key, rest
+
+
+def layered(task: str, base: Mapping[str, Any], *layers: Mapping[str, Any]) -> Recipe:
+    kind = recipe_type(task)
+    values = merged(kind.model_construct().model_dump(), base)
+    for layer in layers:
+        changed = merged({}, layer)
+        if changed.get("task", task) != task:
+            raise UserError(f"These settings are for the {changed['task']} task, and this is {task}.")
+        for group in ("backbone", "writer"):
+            before, chosen = values.get(group), changed.get(group)
+            if isinstance(before, dict) and isinstance(chosen, dict) and _drops_options(before, chosen):
+                values[group] = {**before, "options": {}}
+        values = merged(values, changed)
+    for group, key in (("data", "path"), ("backbone", "weights")):  # Ray's workers have other directories.
+        if isinstance(values[group], dict) and (path := values[group].get(key)):
+            values[group][key] = str(Path(str(path)).expanduser().absolute())
+    return kind.parse(values)
+
+
+def _drops_options(before: Mapping[str, Any], chosen: Mapping[str, Any]) -> bool:
+    """Options belong to the model that they were given for."""
+    return chosen.get("options") == {} or chosen.get("name", before["name"]) != before["name"]
+
+
+def make_recipe(
+    task: str,
+    data: PathLike | None = None,
+    preset: str | None = None,
+    config: PathLike | None = None,
+    set: Overrides | None = None,
+    agent: str | None = None,
+) -> Recipe:
+    """Without a preset: `gpu` on a machine with one, and otherwise `cpu`."""
+    recipe_type(task)
+    layers = (read_yaml(config) if config else {}, parse_overrides(set), placement_flags(data))
+    return _with_agent(layered(task, preset_values(task, preset or _default_preset()), *layers), agent)
+
+
+def resumed_recipe(
+    saved: Recipe, preset: str | None, config: PathLike | None, overrides: Mapping[str, Any], agent: str | None = None
+) -> Recipe:
+    """Settings that are not repeated are taken from the run; those that are must agree with it."""
+    layers = (preset_values(saved.task, preset) if preset else {}, read_yaml(config) if config else {}, overrides)
+    recipe = _with_agent(layered(saved.task, {}, saved.model_dump(), *layers), agent)
+    require_same_settings(saved, recipe, FREE_ON_RESUME)
+    return recipe
+
+
+def require_same_settings(saved: Settings, given: Settings, free: tuple[str, ...]) -> None:
+    before, now = flatten(saved.model_dump(mode="json")), flatten(given.model_dump(mode="json"))
+    compared = {key: before.get(key) for key in (*before, *now) if not key.startswith(free)}
+    require_same(compared, now, "other settings")
+
+
+def placement_flags(
+    data: PathLike | None,
+    address: str | None = None,
+    learners: int | None = None,
+    gpus_per_learner: float | None = None,
+) -> dict[str, Any]:
+    """The settings behind the flags that say where a run happens."""
+    flags = {
+        "data.path": data and str(data),
+        "hardware.address": address,
+        "hardware.learners": learners,
+        "hardware.gpus_per_learner": gpus_per_learner,
+    }
+    return {key: value for key, value in flags.items() if value is not None}
+
+
+def data_settings(overrides: Overrides | None) -> DataSettings:
+    return layered("classify", {}, parse_overrides(overrides)).data
+
+
+def _with_agent(recipe: Recipe, agent: str | None) -> Recipe:
+    """A writer takes the place of ours; a prior agent joins the others."""
+    if agent is None:
+        return recipe
+    values = recipe.model_dump()
+    if recipe.task == "report":
+        return layered(recipe.task, values, {"writer.name": agent})
+    priors = dict.fromkeys([*values["classifier"]["priors"], agent])
+    return layered(recipe.task, values, {"classifier.priors": list(priors)})
+
+
+def _default_preset() -> str:
+    import torch
+
+    return "gpu" if torch.cuda.is_available() else "cpu"

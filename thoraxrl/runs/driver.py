@@ -1,0 +1,95 @@
+"""Driving one run to its end: progress, stopping on request, and recovery from a lost learner."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
+from itertools import count
+from typing import Any
+
+from thoraxrl.errors import UserError
+from thoraxrl.policies.learners import LearnerLostError
+from thoraxrl.policies.recipe import Recipe
+from thoraxrl.progress import progress_bar, say
+from thoraxrl.runs.checkpoints import Checkpoints
+from thoraxrl.runs.cluster import cluster_address, connected, without_cluster
+from thoraxrl.runs.folder import RunFolder
+from thoraxrl.runs.preflight import check_cluster
+from thoraxrl.runs.session import Session, running
+
+SHOWN_METRICS = ("reward", "bleu_4", "rouge_l", "distinct_reports", "mean_auc", "q_mean_auc")
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def train_with_recovery(recipe: Recipe, run: RunFolder) -> dict[str, Any]:
+    hardware, restarts = recipe.hardware, recipe.checkpoints.restarts
+    if run.model.exists() and not Checkpoints(run.checkpoints, recipe.checkpoints).newest_first():
+        raise UserError(f"{run.path} has a model and no checkpoint to resume from, and will not be overwritten.")
+    remote = hardware.learners > 1 or cluster_address(hardware) is not None
+    with connected(hardware, run.path) if remote else without_cluster():
+        for restart in count(1):
+            placed = recipe.model_copy(update={"hardware": check_cluster(recipe, run.path)}) if remote else recipe
+            try:
+                with running(placed, remote) as algorithm:
+                    _run_to_end(Session(algorithm, run, recipe))
+                break
+            except LearnerLostError as error:
+                if restart > restarts:
+                    raise
+                say(f"{error}\nStarting again from the last checkpoint ({restart} of {restarts}).")
+    best = {key: (algorithm.progress.best or {})[key] for key in ("stage", "epoch", "validation")}
+    return {"run": str(run.path), "task": recipe.task, **best, "seconds": round(algorithm.progress.seconds, 1)}
+
+
+def _run_to_end(session: Session) -> None:
+    algorithm, progress = session.algorithm, session.algorithm.progress
+    compute = algorithm.learners.first(lambda learner: str(learner.compute))
+    beginning = f"Resuming after update {progress.updates} in" if session.resumed else "Training into"
+    say(f"{beginning} {session.run.path}. Learners: {len(algorithm.learners)} ({compute}).")
+    with _deferred_stop() as stop_requests:
+        while not algorithm.finished:
+            stage = algorithm.stage
+            epochs, batches = algorithm.recipe.stage(stage).epochs, len(algorithm.epoch_batches())
+            with progress_bar(stage, epochs * batches, progress.epoch * batches + progress.batch) as advance:
+                algorithm.after_update = partial(_after_update, session, advance, stop_requests)
+                while not algorithm.finished and algorithm.stage == stage:
+                    say(_epoch_line(session.train_epoch(), epochs))
+
+
+def _after_update(session: Session, advance: Callable[[], None], stop_requests: list[int]) -> None:
+    advance()
+    if not stop_requests:
+        session.save_if_due()
+        return
+    session.save()
+    say(f"Stopped, and saved in {session.run.path}. To go on, repeat the command with --resume.")
+    raise KeyboardInterrupt if stop_requests[0] == signal.SIGINT else SystemExit(128 + stop_requests[0])
+
+
+@contextmanager
+def _deferred_stop() -> Iterator[list[int]]:
+    """Collects Ctrl-C and SIGTERM, to be obeyed between updates. A second Ctrl-C stops at once."""
+    requests: list[int] = []
+
+    def collect(number: int, frame: Any) -> None:
+        if number == signal.SIGINT and number in requests:
+            raise KeyboardInterrupt
+        requests.append(number)
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, collect) for number in STOP_SIGNALS if in_main_thread}
+    try:
+        yield requests
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+
+def _epoch_line(entry: dict[str, Any], epochs: int) -> str:
+    validation = entry["validation"]
+    scores = ", ".join(f"{name} {validation[name]:.4g}" for name in SHOWN_METRICS if name in validation)
+    elapsed = timedelta(seconds=round(entry["seconds"]))
+    epoch = f"{entry['stage']} {entry['epoch']}/{epochs}"
+    return f"{elapsed} {epoch}: loss {entry['train']['loss']:.3f}; validation {scores}"

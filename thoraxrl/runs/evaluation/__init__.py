@@ -1,0 +1,1 @@
+"""Scoring what a model did with each study of a split."""

@@ -1,0 +1,83 @@
+"""The run folder."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from thoraxrl.data.studies import Dataset
+from thoraxrl.data.tables import read_columns, write_table
+from thoraxrl.errors import UserError
+from thoraxrl.files import PathLike, write_text
+from thoraxrl.policies.recipe import Recipe, recipe_type
+from thoraxrl.runs.yaml_files import read_yaml, to_yaml
+
+LOCK, UNFINISHED = ".lock", ".partial-"
+SPLIT_COLUMNS = ("id", "patient", "split")
+
+
+class OutputFolder:
+    """A folder that one process at a time may write, and that is never overwritten."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).expanduser().absolute()
+
+    def require_empty(self, advice: str = "") -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self.path} is a file. Name a new folder with --out.")
+        if self.path.exists() and any(not f.name.startswith((LOCK, UNFINISHED)) for f in self.path.iterdir()):
+            raise UserError(f"{self.path} is not empty, and will not be overwritten. Choose another --out{advice}.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock when its process dies, however it dies."""
+        lock, existed = FileLock(self.path / LOCK, timeout=0), self.path.exists()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise UserError(f"Another process is writing to {self.path}.") from None
+        except OSError as error:
+            raise UserError(f"{self.path} cannot be written: {error.strerror}.") from None
+        try:
+            for left in (*self.path.glob(f"{UNFINISHED}*"), *self.path.glob(f"checkpoints/{UNFINISHED}*")):
+                shutil.rmtree(left) if left.is_dir() else left.unlink()
+            yield
+        finally:
+            if not existed and [file.name for file in self.path.iterdir()] == [LOCK]:
+                shutil.rmtree(self.path)
+            lock.release()
+
+
+class RunFolder(OutputFolder):
+    def __init__(self, path: PathLike) -> None:
+        super().__init__(path)
+        self.config, self.splits = self.path / "config.yaml", self.path / "splits.csv"
+        self.model, self.checkpoints = self.path / "model", self.path / "checkpoints"
+        self.history, self.evaluation = self.path / "history.jsonl", self.path / "evaluation"
+
+    def read_recipe(self) -> Recipe:
+        if not self.config.is_file():
+            cause = "is not a run folder: it has no config.yaml" if self.path.exists() else "does not exist"
+            raise UserError(f"{self.path} {cause}.")
+        values = read_yaml(self.config)
+        return recipe_type(values.get("task")).parse(values)
+
+    def describe(self, recipe: Recipe, dataset: Dataset | None) -> None:
+        write_text(self.config, to_yaml(recipe.model_dump(mode="json")))
+        if dataset:
+            write_table(self.splits, SPLIT_COLUMNS, ((s.id, s.patient, s.split) for s in dataset.studies))
+
+    def read_splits(self) -> list[tuple[str, ...]]:
+        return [row.cells for row in read_columns(self.splits, SPLIT_COLUMNS)] if self.splits.exists() else []
+
+    def write_history(self, history: list[dict[str, Any]]) -> None:
+        write_text(self.history, "".join(json.dumps(entry) + "\n" for entry in history))
+
+    def read_history(self) -> list[dict[str, Any]]:
+        lines = self.history.read_text("utf-8").splitlines() if self.history.exists() else []
+        return [json.loads(line) for line in lines]

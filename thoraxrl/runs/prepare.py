@@ -1,0 +1,31 @@
+"""`thoraxrl prepare`."""
+
+from typing import Any
+
+from thoraxrl.data.cache import split_pixels
+from thoraxrl.data.reading import read_dataset
+from thoraxrl.data.studies import SPLITS
+from thoraxrl.files import PathLike
+from thoraxrl.runs.config import Overrides, make_recipe
+
+
+def prepare(
+    data: PathLike,
+    *,
+    preset: str | None = None,
+    config: PathLike | None = None,
+    set: Overrides | None = None,
+    task: str | None = None,
+) -> dict[str, Any]:
+    """Build the image cache that `train` would, with the same settings. Without a `task`, the data decides."""
+    task = task or ("report" if any(study.report for study in read_dataset(data).studies) else "classify")
+    recipe = make_recipe(task, data, preset, config, set)
+    dataset = read_dataset(data, recipe.data)
+    used = [split for split in SPLITS if any(study.split == split for study in dataset.studies)]
+    files = {split: split_pixels(dataset, split, recipe.images.size).file for split in used}
+    return {
+        "images": sum(len(study.images) for study in dataset.studies),
+        "size": recipe.images.size,
+        "bytes": sum(file.stat().st_size for file in files.values()),
+        "files": {split: str(file) for split, file in files.items()},
+    }

@@ -1,0 +1,19 @@
+# About a minute on two cores, on any data, with nothing downloaded: for trying things out.
+report:
+  data: &data {limit: 512}
+  images: &images {size: 64}
+  backbone: &backbone {name: test_efficientnet_gn, pretrained: false} # 0.4M weights, and no batch norm
+  text: {min_count: 2}
+  writer: {width: 64, heads: 4, feed_forward: 128, encoder_layers: 1, decoder_layers: 1, dropout: 0}
+  decoding: {beams: 1}
+  cross_entropy: {epochs: 8, batch_size: 16, learning_rate: 2e-3}
+  policy_gradient: {epochs: 2, batch_size: 16, learning_rate: 1e-4, baseline: leave_one_out, samples: 4}
+
+classify:
+  data: *data
+  images: *images
+  backbone: *backbone
+  classifier: {width: 64, feed_forward: 128, dropout: 0}
+  episode_length: 2
+  priors: {epochs: 2, batch_size: 16, learning_rate: 1e-3}
+  td: {epochs: 5, batch_size: 16, learning_rate: 1e-3}

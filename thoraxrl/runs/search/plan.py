@@ -1,0 +1,44 @@
+"""What every trial of a search is told."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from thoraxrl.policies.recipe import Recipe
+from thoraxrl.policies.settings import HardwareSettings
+from thoraxrl.runs.config import layered
+from thoraxrl.runs.search.folder import SearchFolder
+from thoraxrl.runs.search.space import Point, Search
+
+
+@dataclass(frozen=True)
+class Plan:
+    search: Search
+    base: Recipe
+    folder: SearchFolder
+    given_hardware: HardwareSettings
+    """As the user set it. That of `base` has this cluster's shares filled in."""
+    at_once: int = 1
+
+    def stored(self, recipe: Recipe) -> Recipe:
+        return recipe.model_copy(update={"hardware": self.given_hardware})
+
+    def recipe(self, point: Point, seed: int) -> Recipe:
+        return layered(self.base.task, self.base.model_dump(), point, {"seed": seed})
+
+    @property
+    def shares_first_stage(self) -> bool:
+        return any(self._second_stage_only(key) for key in self.search.space)
+
+    @property
+    def unranked_epochs(self) -> int:
+        """The first epochs, in which trials are all alike or have no model yet, so no scheduler may act."""
+        alike = all(self._second_stage_only(key) for key in self.search.space)
+        return self.base.stage(self.base.STAGES[0]).epochs if alike or self.base.task == "classify" else 0
+
+    def best_score(self, history: list[dict[str, Any]]) -> float | None:
+        """The score of the model that a trial with this history keeps."""
+        scores = (entry["validation"][self.search.ranked_by] for entry in history if entry["stage"] != "priors")
+        return max(scores, default=None)
+
+    def _second_stage_only(self, key: str) -> bool:
+        return key.partition(".")[0] in self.base.second_stage_only()

@@ -1,0 +1,114 @@
+"""One trial of a search, as Tune sees it.
+
+A trial first reports the epochs that its folder already holds. So resuming a search is submitting its
+trials again: the scheduler and the searcher are rebuilt from those reports, and nothing is unpickled.
+"""
+
+import math
+import shutil
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from ray.tune import Trainable
+
+from thoraxrl.errors import TrainingError, UserError
+from thoraxrl.runs.search.folder import TrialRecord
+from thoraxrl.runs.search.plan import Plan
+from thoraxrl.runs.search.space import Point, point_name
+
+REPEAT = "__trial_index__"  # where Tune's Repeater counts the seeds of a point
+
+
+def trial_identity(config: dict[str, Any], plan: Plan) -> tuple[str, Point, int]:
+    """A trial's name, point and seed. Optuna is given the index of a listed value, which may be a mapping."""
+    trial, space = config["trial"], plan.search.space
+    point = trial["point"]
+    if plan.search.searcher == "optuna":
+        point = {key: value if space[key].bounds else space[key].examples[value] for key, value in point.items()}
+    point = {key: space[key].clipped(point[key]) for key in space}
+    seed = trial.get("seed", plan.search.seeds[config.get(REPEAT, 0)])
+    return trial.get("name") or f"{point_name(point)}-seed{seed}", point, seed
+
+
+class Trial(Trainable):
+    def setup(self, config: dict[str, Any], plan: Plan) -> None:
+        self._plan, self._stack = plan, ExitStack()
+        self._folder = plan.folder.trial(self.trial_name)
+        self._folder.path.mkdir(parents=True, exist_ok=True)
+        self._stack.enter_context(FileLock(self._folder.path / ".lock"))  # Optuna may draw a point twice.
+        _, point, seed = trial_identity(config, plan)
+        self._record = replace(self._folder.read_record() or TrialRecord(point, seed), point=point)
+        if self._record.status == "failed":
+            self._record = replace(self._record, status="stopped", cause="")
+        self._folder.write_record(self._record)
+        self._history = self._folder.read_history()
+        # Under PBT the past may be another trial's, and the scheduler needs none of it.
+        self._reported = max(0, len(self._history) - 1) if plan.search.scheduler == "pbt" else 0
+        self._session: Any = None
+
+    def step(self) -> dict[str, Any]:
+        if self._reported >= len(self._history) and self._record.status == "stopped":
+            self._train_one_more_epoch()
+        self._reported = min(self._reported + 1, len(self._history))
+        known, failed = self._history[: self._reported], self._record.status == "failed"
+        score = None if failed else known[-1]["validation"][self._plan.search.ranked_by]
+        best = None if failed else self._plan.best_score(known)
+        return {
+            "epochs": self._reported - self._plan.unranked_epochs,
+            "score": math.nan if score is None else score,
+            "best": math.nan if best is None else best,
+            "cause": self._record.cause,
+            "done": failed or (self._record.status == "finished" and self._reported == len(self._history)),
+        }
+
+    def _train_one_more_epoch(self) -> None:
+        from thoraxrl.policies.learners import LearnerLostError
+
+        try:
+            session = self._open_session()
+            while len(session.algorithm.progress.history) <= self._reported and not session.algorithm.finished:
+                session.train_epoch()
+        except LearnerLostError:
+            raise  # Tune starts the trial again.
+        except (UserError, TrainingError) as error:
+            self._record = replace(self._record, status="failed", cause=str(error))
+        else:
+            self._history = list(session.algorithm.progress.history)
+            if self._plan.search.scheduler == "pbt":
+                self._reported = len(self._history) - 1
+            if session.algorithm.finished:
+                self._record = replace(self._record, status="finished")
+        self._folder.write_record(self._record)
+        if self._record.status == "finished":
+            shutil.rmtree(self._folder.checkpoints, ignore_errors=True)
+
+    def _open_session(self) -> Any:
+        # Imported here, since a trial that only reports its past needs no torch.
+        from thoraxrl.runs.session import Session, running
+
+        if self._session is None:
+            recipe = self._plan.recipe(self._record.point, self._record.seed)
+            shared = str(self._plan.folder.shared_stages) if self._plan.shares_first_stage else None
+            algorithm = self._stack.enter_context(running(recipe, shared_stages=shared))
+            self._session = Session(algorithm, self._folder, self._plan.stored(recipe))
+        return self._session
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        """Only PBT asks, to pause this trial or to copy it into another."""
+        if self._session is not None or self._record.status == "stopped":
+            self._open_session().algorithm.save_checkpoint(checkpoint_dir)
+
+    def load_checkpoint(self, checkpoint_dir: str) -> None:
+        if any(Path(checkpoint_dir).glob("manifest.json")):
+            self._open_session().take_over(Path(checkpoint_dir))
+            self._history = list(self._session.algorithm.progress.history)
+            self._reported = len(self._history)
+            self._record = replace(self._record, status="stopped")
+
+    def cleanup(self) -> None:
+        with self._stack:
+            if self._session is not None and self._record.status == "stopped":
+                self._session.save()

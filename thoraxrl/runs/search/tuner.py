@@ -1,0 +1,143 @@
+"""Running the trials of a search with Ray Tune."""
+
+import logging
+import math
+import os
+import shutil
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+from unittest.mock import patch
+
+import optuna
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
+from ray.tune.search import ConcurrencyLimiter, Repeater
+from ray.tune.search.optuna import OptunaSearch
+
+from thoraxrl.progress import console, say
+from thoraxrl.runs.search.plan import Plan
+from thoraxrl.runs.search.space import Dimension, point_name
+from thoraxrl.runs.search.trial import Trial, trial_identity
+
+ASHA_REDUCTION = 2
+OPTUNA_RANDOM_POINTS = 5
+
+
+class Reporter(tune.Callback):
+    def __init__(self, plan: Plan, trials: int) -> None:
+        self._metric, self._trials = plan.search.ranked_by, trials
+        self.ended = 0
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self.ended += 1
+        outcome = trial.last_result.get("cause") or f"{self._metric} {trial.last_result.get('best', math.nan):.4f}"
+        say(f"Trial {self.ended} of {self._trials} ({trial}): {outcome}")
+
+
+def run_trials(plan: Plan) -> list[str]:
+    """Returns the errors that ended trials. Raises KeyboardInterrupt if it was told to stop."""
+    search, hardware = plan.search, plan.base.hardware
+    learner = {"CPU": hardware.cpus_per_learner, "GPU": hardware.gpus_per_learner}
+    resources = tune.PlacementGroupFactory(
+        [learner] if hardware.learners == 1 else [{}, *[learner] * hardware.learners]
+    )
+    space, searcher, trials = _optuna(plan) if search.searcher == "optuna" else _listed(plan)
+    reporter = Reporter(plan, trials)
+    tuner = tune.Tuner(
+        tune.with_resources(tune.with_parameters(Trial, plan=plan), resources),
+        param_space={"trial": space},
+        tune_config=tune.TuneConfig(
+            search_alg=searcher,
+            scheduler=_scheduler(plan),
+            num_samples=trials if searcher else 1,
+            trial_name_creator=lambda trial: trial_identity(trial.config, plan)[0],
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name=plan.folder.scratch.name,
+            storage_path=str(plan.folder.path),
+            verbose=0,
+            callbacks=[reporter],
+            failure_config=tune.FailureConfig(max_failures=plan.base.checkpoints.restarts),
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False, num_to_keep=4),
+        ),
+    )
+    # Plug-ins and relative paths are found from the user's directory, so trials must stay in it.
+    switches = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_CHDIR_TO_TRIAL_DIR": "0"}
+    with patch.dict(os.environ, switches), _terminate_as_interrupt(), redirect_stdout(console.file):
+        results = tuner.fit()
+    shutil.rmtree(plan.folder.scratch, ignore_errors=True)
+    if reporter.ended + len(results.errors) < trials:
+        say(f"Stopped. To go on with the search in {plan.folder.path}, repeat the command with --resume.")
+        raise KeyboardInterrupt
+    return [str(error) for error in results.errors]
+
+
+def _listed(plan: Plan) -> tuple[Any, None, int]:
+    trials = []
+    for point in plan.search.points():
+        for seed in plan.search.seeds:
+            name = f"{point_name(point)}-seed{seed}"
+            record = plan.folder.trial(name).read_record()  # PBT may have moved its point since.
+            trials.append({"name": name, "point": record.point if record else point, "seed": seed})
+    return tune.grid_search(trials), None, len(trials)
+
+
+def _optuna(plan: Plan) -> tuple[Any, Any, int]:
+    search, seeds = plan.search, len(plan.search.seeds)
+    optuna.logging.set_verbosity(logging.ERROR)
+    earlier = {point_name(record.point): record.point for _, record in plan.folder.trials()}
+    again = [
+        {
+            f"trial/point/{key}": v if search.space[key].bounds else search.space[key].examples.index(v)
+            for key, v in point.items()
+        }
+        for point in earlier.values()
+    ]
+    # A new seed for a resumed search, or its random draws would repeat the first ones.
+    sampler = optuna.samplers.TPESampler(seed=len(again), n_startup_trials=OPTUNA_RANDOM_POINTS)
+    searcher = OptunaSearch(metric="best", mode="max", sampler=sampler, points_to_evaluate=again or None)
+    space = {
+        key: _domain(each) if each.bounds else tune.choice(list(range(len(each.examples))))
+        for key, each in search.space.items()
+    }
+    # Unlimited, Tune would draw points long before it has results to draw them from.
+    limited = ConcurrencyLimiter(Repeater(searcher, seeds) if seeds > 1 else searcher, plan.at_once)
+    return {"point": space}, limited, max(search.trials or 0, len(again)) * seeds
+
+
+def _domain(dimension: Dimension) -> Any:
+    if dimension.integer:
+        return tune.randint(dimension.integer[0], dimension.integer[1] + 1)
+    if dimension.log_uniform:
+        return tune.loguniform(*dimension.log_uniform)
+    return tune.uniform(*dimension.uniform) if dimension.uniform else dimension.examples
+
+
+def _scheduler(plan: Plan) -> Any:
+    search, common = plan.search, {"time_attr": "epochs", "metric": "score", "mode": "max"}
+    if search.scheduler == "asha":
+        # Trials end by themselves, so the limit only has to be beyond any of them.
+        return ASHAScheduler(**common, grace_period=search.grace_epochs, reduction_factor=ASHA_REDUCTION, max_t=2**20)
+    if search.scheduler == "pbt":
+        mutations = {"trial": {"point": {key: _domain(each) for key, each in search.space.items()}}}
+        return PopulationBasedTraining(
+            **common, perturbation_interval=search.grace_epochs, hyperparam_mutations=mutations, log_config=False
+        )
+    return None
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """Tune winds its trials down on Ctrl-C, and not on SIGTERM."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)

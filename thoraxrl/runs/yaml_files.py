@@ -1,0 +1,51 @@
+"""Reading and writing files of settings."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from thoraxrl.errors import UserError
+from thoraxrl.files import PathLike, read_text
+
+FORMAT_VERSION = 1
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """PyYAML lets the second of two equal keys win in silence."""
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 reads 1e-4 as text.
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d.]+[eE][-+]?\d+$"), "-+.0123456789")
+
+
+def parse_yaml(text: str, source: object) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}" if mark else ""
+        raise UserError(f"{source}{place}: not valid YAML: {getattr(error, 'problem', error)}.") from None
+
+
+def read_yaml(path: PathLike) -> dict[str, Any]:
+    values = parse_yaml(read_text(Path(path).expanduser()), path) or {}
+    if not isinstance(values, dict):
+        raise UserError(f"{path} must hold settings as 'name: value' lines.")
+    version = values.pop("format_version", FORMAT_VERSION)
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise UserError(f"{path} has format version {version}, which needs a newer thoraxrl.")
+    return values
+
+
+def to_yaml(values: Mapping[str, Any]) -> str:
+    return yaml.safe_dump({"format_version": FORMAT_VERSION, **values}, sort_keys=False, allow_unicode=True)
