@@ -15,7 +15,7 @@ YAML. Keys may be dotted or nested. Naming another `backbone.name` or `writer.na
 
 | Preset | For |
 |---|---|
-| [`tiny`](../thoraxrl/runs/presets/tiny.yaml) | Trying things out: about a minute on any data, with nothing downloaded |
+| [`tiny`](../thoraxrl/runs/presets/tiny.yaml) | Trying things out: about a minute on any data, and no download |
 | [`cpu`](../thoraxrl/runs/presets/cpu.yaml) | Two cores and a few thousand studies. The default without a GPU |
 | [`gpu`](../thoraxrl/runs/presets/gpu.yaml) | One GPU or more. The default with one |
 | [`paper`](../thoraxrl/runs/presets/paper.yaml) | The papers' settings |

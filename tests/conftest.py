@@ -28,6 +28,22 @@ def quiet_and_private(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def without_java(request, monkeypatch):
+    """Starting the Java METEOR takes ten seconds."""
+    if "java" not in request.node.name:
+        monkeypatch.setattr("thoraxrl.metrics.java_meteor.find_jar", lambda: None)
+
+
+@pytest.fixture(scope="session")
+def learnt(many, tmp_path_factory):
+    """A run of each task that has learnt the phantoms. Tests that use it share the group "learnt"."""
+    folder = tmp_path_factory.mktemp("learnt")
+    for task in QUICK:
+        thoraxrl.train(task, many, out=folder / task, preset="tiny", set={"hardware.precision": "float32"})
+    return {task: folder / task for task in QUICK}
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():

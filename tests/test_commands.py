@@ -135,9 +135,9 @@ def test_commands_import_no_more_than_they_need(runs, few, tmp_path):
     (tmp_path / "table.csv").write_text("id,report\n1,Clear lungs.")
     script = f"""
 import sys, thoraxrl
-thoraxrl.score(*[{str(tmp_path / "table.csv")!r}] * 2), thoraxrl.inspect({str(few)!r})
+thoraxrl.score(*[{str(tmp_path / "table.csv")!r}] * 2, meteor_1_5=False), thoraxrl.inspect({str(few)!r})
 assert not {{"torch", "ray"}} & set(sys.modules)
-thoraxrl.evaluate({str(runs["report"])!r})
+thoraxrl.evaluate({str(runs["report"])!r}, meteor_1_5=False)
 thoraxrl.predict({str(runs["report"])!r}, {str(few / "images" / "phantom00000-frontal.png")!r})
 assert "ray" not in sys.modules
 """

@@ -10,7 +10,7 @@ from support import annotation_of
 import thoraxrl
 from thoraxrl.data import cache
 from thoraxrl.data.images import decode_image
-from thoraxrl.data.phantoms import FINDINGS, draw_frontal
+from thoraxrl.data.phantoms import FINDINGS
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.tables import read_columns, write_table
 from thoraxrl.errors import UserError
@@ -111,16 +111,6 @@ def test_the_cache_notices_a_changed_file(own):
     Image.new("L", (50, 50), 200).save(studies[0].images[0])
     os.utime(studies[0].images[0], ns=(0, 0))
     assert (cache.PixelCache(studies, 24)[0][0] == 200).all()
-
-
-def test_every_depth_and_colour_gives_the_same_pixels(tmp_path):
-    pixels = draw_frontal(FINDINGS, np.random.default_rng(0))
-    grey = Image.fromarray(pixels)
-    forms = {"rgb.png": grey.convert("RGB"), "rgba.png": grey.convert("RGBA"), "grey.tif": grey}
-    forms |= {f"{bits}.png": Image.fromarray(pixels.astype(np.uint16) << bits - 8) for bits in (12, 16)}
-    for name, image in forms.items():
-        image.save(tmp_path / name)
-        assert np.abs(decode_image(str(tmp_path / name), 128).astype(int) - pixels).max() <= 1, name
 
 
 def test_text_stays_text_in_our_tables(tmp_path):

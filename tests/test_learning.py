@@ -51,9 +51,9 @@ def test_a_reward_for_one_word_raises_its_frequency(few):
         assert after > 5 * before > 0
 
 
-def test_the_writer_names_what_is_in_the_image_and_not_when_images_are_shuffled(many, tmp_path):
-    thoraxrl.train("report", many, out=tmp_path, preset="tiny", set={"hardware.precision": "float32"})
-    writer, studies = thoraxrl.load(tmp_path), read_dataset(many).split("test")
+@pytest.mark.xdist_group("learnt")
+def test_the_writer_names_what_is_in_the_image_and_not_when_images_are_shuffled(many, learnt):
+    writer, studies = thoraxrl.load(learnt["report"]), read_dataset(many).split("test")
     reports = [writer.predict(study.images)[0]["report"] for study in studies]
     named = np.array([[text.present in report for text in FINDINGS.values()] for report in reports])
     drawn = np.array([[name in study.labels for name in FINDINGS] for study in studies])

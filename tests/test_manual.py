@@ -17,7 +17,8 @@ from thoraxrl.runs.search.folder import SearchFolder
 SMALLER = """#!/usr/bin/env bash
 case "$*" in
   *--env*) exec {command} "$@" --set images.size=32 ;;
-  train\\ report*|tune\\ memory-slots*) exec {command} "$@" {report} --set policy_gradient.epochs=$([[ $1 == train ]] && echo 1 || echo 0) ;;
+  train\\ report*) exec {command} "$@" {report} ;;
+  tune\\ memory*) exec {command} "$@" {report} --set policy_gradient.epochs=0 --seeds 1 ;;
   train*|tune*) exec {command} "$@" {classify} ;;
 esac
 exec {command} "$@"

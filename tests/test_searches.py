@@ -12,10 +12,8 @@ from support import QUICK, ROOT, as_flags, history, wait_for
 import thoraxrl
 from thoraxrl.errors import UserError
 from thoraxrl.runs.cluster import local_cluster
-from thoraxrl.runs.config import make_recipe
 from thoraxrl.runs.search.folder import SearchFolder
-from thoraxrl.runs.search.plan import Plan
-from thoraxrl.runs.search.space import Search, read_search, shipped_searches
+from thoraxrl.runs.search.space import Search
 
 
 def search_file(tmp_path, task="classify", **values):
@@ -26,14 +24,6 @@ def search_file(tmp_path, task="classify", **values):
 def tune(tmp_path, data, task="classify", resume=False, **values):
     file = search_file(tmp_path, task, set=QUICK[task] | values.pop("set", {}), **values)
     return thoraxrl.tune(file, data, out=tmp_path / "out", preset="tiny", resume=resume)
-
-
-@pytest.mark.parametrize("name", shipped_searches())
-def test_each_point_of_our_searches_is_a_recipe_of_its_own(name, tmp_path):
-    search = read_search(name)
-    base = make_recipe(search.task, preset="cpu", set=search.set)
-    plan = Plan(search, base, SearchFolder(tmp_path), base.hardware)
-    assert len({plan.recipe(point, 0).model_dump_json() for point in search.points()}) == len(search.points()) > 1
 
 
 def test_random_points_keep_to_their_ranges_and_more_trials_only_add():

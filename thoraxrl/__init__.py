@@ -11,8 +11,12 @@ from thoraxrl.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
     from thoraxrl.runs.check import check
+    from thoraxrl.runs.compare import compare
+    from thoraxrl.runs.cost import cost
     from thoraxrl.runs.demo import demo
+    from thoraxrl.runs.download import download
     from thoraxrl.runs.evaluate import evaluate
+    from thoraxrl.runs.few_shot import few_shot
     from thoraxrl.runs.inspect import inspect
     from thoraxrl.runs.predict import load, predict
     from thoraxrl.runs.prepare import prepare
@@ -25,9 +29,13 @@ __all__ = [
     "TrainingError",
     "UserError",
     "check",
+    "compare",
+    "cost",
     "demo",
+    "download",
     "envs",
     "evaluate",
+    "few_shot",
     "inspect",
     "load",
     "predict",

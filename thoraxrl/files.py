@@ -1,8 +1,10 @@
 """Reading users' text files, and writing ours so that a crash never leaves half of one."""
 
+import gzip
 import os
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,14 +18,18 @@ PathLike = str | os.PathLike[str]
 
 # What editors and spreadsheets save. Left to guess among all code pages, a short file is misread.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+MAX_TEXT_BYTES = 2**30
 
 
 def read_text(path: Path) -> str:
     try:
-        text = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1.0).best()
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}.") from None
-    if text is None:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            content = file.read(MAX_TEXT_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
+    if len(content) > MAX_TEXT_BYTES:
+        raise UserError(f"{path} holds more than {MAX_TEXT_BYTES // 2**20} MiB of text.")
+    if (text := from_bytes(content, cp_isolation=ENCODINGS, threshold=1.0).best()) is None:
         raise UserError(f"{path} is not a text file. Save it as UTF-8.")
     return str(text)
 

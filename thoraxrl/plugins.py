@@ -13,9 +13,20 @@ Made = TypeVar("Made")
 
 BUILT_IN = {
     "environments": {},
-    "readers": {"r2gen": "thoraxrl.data.layouts.r2gen:R2GenReader", "nih": "thoraxrl.data.layouts.nih:NihReader"},
+    "labellers": {"rules": "thoraxrl.metrics.findings.rules:RuleLabeller"},
+    "readers": {
+        "r2gen": "thoraxrl.data.layouts.r2gen:R2GenReader",
+        "nih": "thoraxrl.data.layouts.nih:NihReader",
+        "iu-openi": "thoraxrl.data.layouts.iu_xray:OpenIReader",
+        "iu-kaggle": "thoraxrl.data.layouts.iu_xray:KaggleReader",
+        "chexpert": "thoraxrl.data.layouts.chexpert:CheXpertReader",
+        "mimic-cxr": "thoraxrl.data.layouts.mimic:MimicReader",
+        "voc": "thoraxrl.data.layouts.voc:VocReader",
+        "table": "thoraxrl.data.layouts.table:TableReader",
+    },
     "rewards": {
         "bleu_4": "thoraxrl.envs.rewards:Bleu4",
+        "findings": "thoraxrl.envs.rewards:Findings",
         "meteor": "thoraxrl.envs.rewards:Meteor",
         "rouge_l": "thoraxrl.envs.rewards:RougeL",
     },

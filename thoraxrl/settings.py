@@ -48,7 +48,7 @@ class Settings(BaseModel):
 
 def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
     """Nested mappings as one, with dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping) and value:
             flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value).items()}

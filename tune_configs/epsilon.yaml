@@ -3,3 +3,4 @@ task: classify
 space:
   td.epsilon_min: [0.0, 0.1, 0.2, 0.3, 0.5, 1.0]
 seeds: [0, 1, 2]
+measure: [test]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from thoraxrl.agents.googlenet import GoogLeNet
 from thoraxrl.agents.settings import BackboneSettings, Blueprint
 from thoraxrl.agents.views import Views
 from thoraxrl.errors import UserError, suggest
@@ -77,7 +78,7 @@ class Backbone(nn.Module):
 
 def _create_model(settings: BackboneSettings, size: int, load_pretrained: bool) -> Any:
     name, options = settings.name, dict(settings.options)
-    if not timm.is_model(name):
+    if not (timm.is_model(name) or name == "googlenet"):
         raise UserError(f"timm has no model '{name}'. {_nearest_model(name)}")
     pretrained = load_pretrained and (settings.pretrained or settings.weights is not None)
     if pretrained and settings.weights:
@@ -85,6 +86,8 @@ def _create_model(settings: BackboneSettings, size: int, load_pretrained: bool) 
             raise UserError(f"backbone.weights: {settings.weights} does not exist.")
         options["pretrained_cfg_overlay"] = {"file": settings.weights}
     try:
+        if name == "googlenet":
+            return GoogLeNet(pretrained, settings.weights, **settings.options)
         if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
             options.setdefault("img_size", size)
         model = timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
@@ -94,7 +97,7 @@ def _create_model(settings: BackboneSettings, size: int, load_pretrained: bool) 
             raise UserError(f"The backbone '{name}' cannot be built: {cause}") from None
         raise UserError(
             f"The pretrained weights of '{name}' could not be loaded from "
-            f"{settings.weights or 'huggingface.co'}: {cause}\n"
+            f"{settings.weights or 'the internet'}: {cause}\n"
             "Fetch them on a machine that can, and name the file with --set backbone.weights=FILE."
         ) from None
     for unused in ("head", "pre_logits"):  # VGG's classifier alone has 120 million weights

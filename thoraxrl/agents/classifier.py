@@ -10,7 +10,7 @@ from thoraxrl import plugins
 from thoraxrl.agents.backbone import Backbone
 from thoraxrl.agents.diagnostic import DiagnosticAgent
 from thoraxrl.agents.layers import learnt_codes
-from thoraxrl.agents.priors import PriorAgent
+from thoraxrl.agents.priors import Advice, PriorAgent
 from thoraxrl.agents.settings import ClassifierBlueprint
 from thoraxrl.agents.views import Views
 
@@ -53,18 +53,37 @@ class Team(nn.Module):
         for name in settings.priors:
             kind, options = plugins.find("priors", name, PriorAgent), settings.options.get(name, {})
             self.priors.append(plugins.construct(name, kind, settings.width, labels, options=options))
-        self.diagnostic = DiagnosticAgent(settings, labels, backbone.rows, backbone.columns)
+        grid = backbone.rows, backbone.columns
+        self.diagnostic = DiagnosticAgent(settings, labels, *grid) if settings.diagnostic else None
         self.heads = nn.ModuleList(LabelHeads(settings.width, labels) for _ in range(1 + len(self.priors)))
 
     def forward(self, features: Views, priors_only: bool = False) -> Verdicts:
-        """With `priors_only`, the mean of the priors' verdicts stands in for the main agent's."""
-        state = features.holding(self.projection(features.data))
-        advice = [prior(state) for prior in self.priors]
+        return self.deliberate(features, priors_only)[0]
+
+    def deliberate(self, features: Views, priors_only: bool = False) -> tuple[Verdicts, Tensor]:
+        """The verdicts, and the main evidence. With no diagnostic agent, the priors' mean stands in for both."""
+        state, advice = self._advice(features)
         main_heads, *prior_heads = self.heads
         outputs = [heads(prior.evidence) for heads, prior in zip(prior_heads, advice, strict=True)]
-        main = torch.stack(outputs).mean(0) if priors_only else main_heads(self.diagnostic(state, advice))
+        if priors_only or self.diagnostic is None:
+            main = torch.stack(outputs).mean(0)
+            each = (prior.evidence.view(len(main), -1, state.data.shape[-1]) for prior in advice)
+            evidence = torch.stack(torch.broadcast_tensors(*each)).mean(0)
+        else:
+            main = main_heads(evidence := self.diagnostic(state, advice))
         stacked = torch.stack([main, *outputs], dim=1)
-        return Verdicts(stacked[..., 0], stacked[..., 1:])
+        return Verdicts(stacked[..., 0], stacked[..., 1:]), evidence
+
+    def attention(self, features: Views) -> Tensor:
+        """[layers, studies, heads, labels, rows, columns]: where the diagnostic agent looks in one-view studies."""
+        assert self.diagnostic is not None
+        weights: list[Tensor] = []
+        self.diagnostic(*self._advice(features), weights)
+        return torch.stack(weights).unflatten(-1, (-1, *features.data.shape[1:3])).sum(-3)
+
+    def _advice(self, features: Views) -> tuple[Views, list[Advice]]:
+        state = features.holding(self.projection(features.data))
+        return state, [prior(state) for prior in self.priors]
 
 
 class Classifier(nn.Module):

@@ -22,8 +22,11 @@ class DiagnosticLayer(nn.Module):
         self.feed_forward = feed_forward(settings)
         self.dropout = nn.Dropout(settings.dropout)
 
-    def forward(self, queries: Tensor, patches: Patches) -> Tensor:
-        seen = self.attention.context(patches).attend(self.attention.query(self.attention_norm(queries)))
+    def forward(self, queries: Tensor, patches: Patches, weights: list[Tensor] | None) -> Tensor:
+        context, asked = self.attention.context(patches), self.attention.query(self.attention_norm(queries))
+        if weights is not None:
+            weights.append(context.weights(asked))
+        seen = context.attend(asked)
         queries = queries + self.dropout(self.attention.output(seen))
         return queries + self.dropout(self.feed_forward(self.feed_forward_norm(queries)))
 
@@ -35,12 +38,12 @@ class DiagnosticAgent(nn.Module):
         self.positions = learnt_codes(rows, columns, settings.width)
         self.layers = nn.ModuleList(DiagnosticLayer(settings) for _ in range(settings.layers))
 
-    def forward(self, state: Views, advice: Sequence[Advice]) -> Tensor:
-        """[studies, labels, width]. Where no prior offers features, it attends to the state itself."""
+    def forward(self, state: Views, advice: Sequence[Advice], weights: list[Tensor] | None = None) -> Tensor:
+        """[studies, labels, width]. Each layer's attention is appended to `weights`, if that is given."""
         queries = self.label_queries.expand(len(state.counts), -1, -1)
         queries = sum((prior.queries for prior in advice if prior.queries is not None), queries)
         maps = [prior.features for prior in advice if prior.features is not None] or [state.data]
         patches = state.holding(torch.cat([features + self.positions for features in maps], dim=1)).joined()
         for layer in self.layers:
-            queries = layer(queries, patches)
+            queries = layer(queries, patches, weights)
         return queries

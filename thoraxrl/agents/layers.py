@@ -51,6 +51,10 @@ class Context(NamedTuple):
         queries = split_heads(queries, self.keys.shape[1])
         return merge_heads(F.scaled_dot_product_attention(queries, self.keys, self.values, key_mask(self.mask)))
 
+    def weights(self, queries: Tensor) -> Tensor:
+        """[studies, heads, queries, patches], for studies with no padding. Fused attention does not give them."""
+        return (split_heads(queries, self.keys.shape[1]) @ self.keys.mT / self.keys.shape[-1] ** 0.5).softmax(-1)
+
 
 class CrossAttention(nn.Module):
     def __init__(self, settings: TransformerSettings) -> None:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from thoraxrl.agents.backbone import Backbone
+from thoraxrl.agents.guide import Guide
 from thoraxrl.agents.layers import Context, CrossAttention, feed_forward, learnt_codes, self_attention, split_heads
 from thoraxrl.agents.memory import NormConditioner, RelationalMemory, conditional_norm
 from thoraxrl.agents.prefixes import Reports, Slots
@@ -82,12 +83,17 @@ class MemoryWriter(Writer):
         self.decoder_norm = nn.LayerNorm(width)
         self.output = nn.Linear(width, len(blueprint.vocabulary))
         self.dropout = nn.Dropout(settings.dropout)
+        self.guide = Guide(blueprint.guide, backbone, width) if blueprint.guide else None
 
     def encode(self, features: Views) -> list[Context]:
         tokens, mask = features.holding(self.projection(features.data) + self.patch_positions).joined()
         tokens = self.dropout(tokens)
         for layer in self.encoder:
             tokens = layer(tokens, mask)
+        if self.guide is not None:
+            findings = self.guide(features)
+            tokens = torch.cat([findings, tokens], dim=1)
+            mask = None if mask is None else F.pad(mask, (findings.shape[1], 0), value=True)
         patches = Patches(self.encoder_norm(tokens), mask)
         return [layer.cross_attention.context(patches) for layer in self.decoder]  # type: ignore[operator, union-attr]
 

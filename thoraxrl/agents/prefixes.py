@@ -59,7 +59,7 @@ class Reports:
     def tree(self) -> PrefixTree:
         node = np.zeros(len(self._real), np.int64)
         node_of_token = np.zeros(self._real.shape, np.int64)
-        kinds, widths, edges = int(self._inputs.max()) + 1, [], []
+        kinds, widths, edges = int(self._inputs.max()) + 1, list[int](), []
         for step, alive in enumerate(self._real.T):
             distinct, node[alive] = np.unique(node[alive] * kinds + self._inputs[alive, step], return_inverse=True)
             node_of_token[:, step] = node + sum(widths)

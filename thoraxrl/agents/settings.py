@@ -19,7 +19,7 @@ class ImageSettings(Settings):
 
 
 class BackboneSettings(Settings):
-    name: str = Field("swin_tiny_patch4_window7_224.ms_in1k", description="Any timm model.")
+    name: str = Field("swin_tiny_patch4_window7_224.ms_in1k", description="Any timm model, or `googlenet`.")
     pretrained: bool = Field(True, description="Start from timm's weights, or else from random ones.")
     weights: str | None = Field(None, description="A file of pretrained weights, used in place of a download.")
     frozen: bool = Field(False, description="Do not train it. Without augmentation, its features are cached.")
@@ -58,13 +58,16 @@ class ClassifierSettings(TransformerSettings):
     width: int = Field(256, ge=1, description="Size of each token's vector.")
     heads: int = Field(4, ge=1, description="Attention heads.")
     layers: int = Field(2, ge=1, description="Decoder layers of the diagnostic agent.")
+    diagnostic: bool = Field(True, description="Without the diagnostic agent, the mean of the priors decides.")
     priors: list[str] = Field(
         ["semantic", "visual"], description="The prior agents: ours, entry points or `module:Name`."
     )
     options: dict[str, dict[str, Any]] = Field({}, description="Arguments for plugged-in priors, by name.")
 
     @model_validator(mode="after")
-    def _options_have_owners(self) -> Self:
+    def _is_a_team(self) -> Self:
+        if not (self.diagnostic or self.priors):
+            raise ValueError("a classifier needs the diagnostic agent or a prior")
         for name in self.options.keys() - self.priors:
             raise ValueError(f"there are options for '{name}', which is not among the priors")
         return self
@@ -75,13 +78,20 @@ class Blueprint(Settings):
     backbone: BackboneSettings
 
 
+class ClassifierBlueprint(Blueprint):
+    classifier: ClassifierSettings
+    labels: list[str]
+
+
+class GuideBlueprint(ClassifierBlueprint):
+    head: Literal["logits", "q_gaps"]
+    slope: float
+    offsets: list[float]
+
+
 class WriterBlueprint(Blueprint):
     writer: WriterSettings
     decoding: DecodingSettings
     text: TextSettings
     vocabulary: list[str]
-
-
-class ClassifierBlueprint(Blueprint):
-    classifier: ClassifierSettings
-    labels: list[str]
+    guide: GuideBlueprint | None = None

@@ -34,6 +34,11 @@ Resume = Annotated[bool, Option("--resume", help="Go on from what --out holds, i
 Address = Annotated[str | None, Option(help="A running Ray cluster: auto or host:port.")]
 Learners = Annotated[int | None, Option(help="Processes that share each batch.")]
 Gpus = Annotated[float | None, Option(help="By default 1 where there are GPUs.")]
+Split = Annotated[str, Option(help="train, validation or test.")]
+Protocol = Annotated[
+    Literal["default", "published"] | None, Option(help="How reports are cleaned. By default as in training.")
+]
+Meteor = Annotated[bool, Option(help="Add the Java METEOR 1.5, where it is installed.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 
 
@@ -82,6 +87,7 @@ def train(
     config: Config = None,
     set: Set = None,
     seed: Annotated[int | None, Option(help="By default 0.")] = None,
+    init_from: Annotated[Path | None, Option(help="A run whose model to start from.")] = None,
     resume: Resume = False,
     env: Annotated[str | None, Option(help="Another environment: an id, an entry point or module:Name.")] = None,
     agent: Annotated[str | None, Option(help="Another report writer, or one more prior agent.")] = None,
@@ -103,6 +109,10 @@ def tune(
     config: Config = None,
     set: Set = None,
     trials: Annotated[int | None, Option(help="How many points to try.")] = None,
+    seeds: Annotated[int | None, Option(help="How many seeds for each point.")] = None,
+    inputs: Annotated[
+        list[str] | None, Option("--input", metavar="NAME=PATH", help="Further data that it names.")
+    ] = None,
     resume: Resume = False,
     address: Address = None,
     learners: Learners = None,
@@ -117,21 +127,76 @@ def tune(
 def evaluate(
     run: Run,
     data: OptionalData = None,
-    split: Annotated[str, Option(help="train, validation or test.")] = "test",
-    protocol: Annotated[
-        Literal["default", "published"] | None, Option(help="How reports are cleaned. By default as in training.")
-    ] = None,
+    split: Split = "test",
+    protocol: Protocol = None,
     set: Set = None,
+    meteor_1_5: Meteor = True,
     as_json: Json = False,
 ) -> None:
-    """Score a trained model."""
+    """Score a trained model beside a constant answer and shuffled images."""
     _answer("evaluate", locals(), show.evaluation)
 
 
 @app.command()
-def predict(run: Run, images: Annotated[list[Path], Argument(help="Image files.")], as_json: Json = False) -> None:
-    """Write a report for one study's views, or classify each image."""
-    _answer("predict", locals(), show.predictions)
+def compare(
+    runs: Annotated[list[Path], Argument(help="Run folders. The first is the baseline.")],
+    data: Annotated[Path | None, Option(help=DATA_HELP)] = None,
+    split: Split = "test",
+    protocol: Protocol = None,
+    as_json: Json = False,
+) -> None:
+    """Score several runs on the same studies, with paired intervals."""
+    _answer("compare", locals(), show.comparison)
+
+
+@app.command()
+def predict(
+    run: Run,
+    images: Annotated[list[Path], Argument(help="Image files, folders or tables.")],
+    heat_maps: Annotated[Path | None, Option(help="A new folder for a picture of each label or sentence.")] = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print a CSV table.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write reports for your own images, or classify them."""
+    arguments = {"run": run, "images": images, "heat_maps": heat_maps, "as_json": as_json}
+    _answer("predict", arguments, show.predictions_as_csv if as_csv else show.predictions)
+
+
+@app.command()
+def few_shot(
+    run: Run,
+    data: OptionalData = None,
+    labels: Annotated[list[str] | None, Option("--label", help="By default, all that it did not learn.")] = None,
+    episodes: int = 600,
+    as_json: Json = False,
+) -> None:
+    """Score a classifier on labels that it never learnt, from a few examples."""
+    _answer("few_shot", locals(), show.few_shot)
+
+
+@app.command()
+def cost(
+    task: Annotated[Literal["report", "classify"], Argument(help="Whose network.")],
+    preset: Preset = None,
+    config: Config = None,
+    set: Set = None,
+    backbones: Annotated[list[str] | None, Option("--backbone", help="May be repeated.")] = None,
+    sizes: Annotated[list[int] | None, Option("--size", help="Image size. May be repeated.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show a network's weights, arithmetic, time and memory."""
+    _answer("cost", locals(), show.cost)
+
+
+@app.command()
+def download(
+    name: Annotated[str, Argument(help="iu-xray")],
+    out: Annotated[Path | None, Option(help="By default a folder of that name.")] = None,
+    mirror: Annotated[str | None, Option(help="Another address that holds the same archives.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Fetch and unpack a public data set."""
+    _answer("download", locals(), show.download)
 
 
 @app.command()
@@ -139,6 +204,7 @@ def score(
     predictions: Annotated[Path, Argument(help="A table with id and report columns.")],
     references: Annotated[Path, Argument(help="The same, with the true reports.")],
     as_is: Annotated[bool, Option("--as-is", help="Split on white space and clean nothing.")] = False,
+    meteor_1_5: Meteor = True,
     as_json: Json = False,
 ) -> None:
     """Score reports against references."""

@@ -1,9 +1,19 @@
 """Each command's result, for a person to read."""
 
-import json
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from thoraxrl.runs.result_tables import (
+    Table,
+    comparison_table,
+    cost_table,
+    evaluation_tables,
+    few_shot_table,
+    make_table,
+    search_tables,
+)
 
 Result = Mapping[str, Any]
 
@@ -16,17 +26,17 @@ def line(text: str = "") -> None:
     print(CONTROL_CHARACTERS.sub("?", text))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
+def show_table(table: Table) -> None:
+    cells = [table.header, *table.rows]
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    if table.title:
+        line(f"\n{table.title}")
     for name, *values in cells:
         line("  ".join([name.ljust(first), *map(str.rjust, values, widths)]).rstrip())
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4f}" if abs(value) >= 1e-3 or not value else f"{value:.2e}"
-    return "undefined" if value is None else value if isinstance(value, str) else json.dumps(value)
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    show_table(make_table("", header, rows))
 
 
 def metrics(result: Result) -> None:
@@ -40,6 +50,8 @@ def inspection(result: Result) -> None:
     if result["labels"]:
         line()
         table(("label", "positives"), result["labels"].items())
+    for remark in (*(f"Left out: {count} {what}." for what, count in result["skipped"].items()), *result["notes"]):
+        line(remark)
     problems = result["problems"]
     line(f"\nProblems: {len(problems) or 'none'}")
     for problem in problems[:PROBLEMS_SHOWN]:
@@ -58,54 +70,74 @@ def training(result: Result) -> None:
 
 
 def search(result: Result) -> None:
-    keys = list(result["best"])
-    table(
-        ("rank", *keys, result["metric"], "spread", "seeds", "status"),
-        (
-            [
-                rank,
-                *(row["point"][key] for key in keys),
-                row["mean"],
-                row["spread"] or "",
-                len(row["scores"]),
-                row["status"],
-            ]
-            for rank, row in enumerate(result["points"], start=1)
-        ),
-    )
+    for each in search_tables(result):
+        show_table(each)
     for error in dict.fromkeys(result["errors"]):
         line(f"\nA trial failed: {error}")
-    line(f"\nbest.yaml, results.csv and results.png are in {result['out']}")
+    line(f"\nbest.yaml, results.csv, results.png and report.html are in {result['out']}")
 
 
 def evaluation(result: Result) -> None:
-    protocol = f", {result['protocol']} protocol" if "protocol" in result else ""
-    line(f"{result['studies']} studies of the {result['split']} split{protocol}\n")
-    metrics(result["metrics"])
-    if labels := result.get("labels"):
-        line()
-        table(("label", *next(iter(labels.values()))), ([name, *row.values()] for name, row in labels.items()))
+    for each in evaluation_tables(result):
+        show_table(each)
+    if unshared := result.get("labels_not_in_data"):
+        line(f"\nNot scored, because the data lacks them: {', '.join(unshared)}")
+    if "constant_report" in result:
+        line(f"\nThe constant report: {result['constant_report']}")
+    line(f"\n{result['verdict']}")
+
+
+def comparison(result: Result) -> None:
+    show_table(comparison_table(result))
+
+
+def few_shot(result: Result) -> None:
+    show_table(few_shot_table(result))
+
+
+def cost(rows: Sequence[Result]) -> None:
+    show_table(cost_table(rows))
+
+
+def download(result: Result) -> None:
+    line(f"The data set is in {result['out']}")
 
 
 def predictions(results: Sequence[Result]) -> None:
     for result in results:
-        line(", ".join(result["images"]))
+        line(result.get("id") or ", ".join(result["images"]))
         if "report" in result:
             line(f"  {result['report']}")
-            continue
-        for label, probability in sorted(result["probabilities"].items(), key=lambda item: -item[1]):
+        for label, probability in sorted(result.get("probabilities", {}).items(), key=lambda item: -item[1]):
             line(f"  {probability:.3f}  {label}{'  (present)' if label in result['findings'] else ''}")
+        for picture in result.get("heat_maps", ()):
+            line(f"  {picture['file']}")
+    print("For research, not for diagnosis.", file=sys.stderr)
+
+
+def predictions_as_csv(results: Sequence[Result]) -> None:
+    from thoraxrl.data.tables import print_table
+
+    def cells(result: Result) -> list[Any]:
+        if "report" in result:
+            return [result["report"]]
+        return ["|".join(result["findings"]), *result["probabilities"].values()]
+
+    columns = ["report"] if "report" in results[0] else ["findings", *results[0]["probabilities"]]
+    rows = ([each.get("id", each["images"][0]), "|".join(each["images"]), *cells(each)] for each in results)
+    print_table(sys.stdout, ["id", "images", *columns], rows)
 
 
 def demo(result: Result) -> None:
     for task, title in (("report", "Report writer"), ("classify", "Classifier")):
         line(f"\n== {title} ==")
-        evaluation(result[task])
+        show_table(next(evaluation_tables(result[task])))
+        line(result[task]["verdict"])
     for example in result["examples"]:
         line(f"\nDrawn:      {', '.join(example['drawn']) or 'no finding'}")
         line(f"Classifier: {', '.join(example['findings']) or 'no finding'}")
         line(f"Writer:     {example['report']}")
-    line(f"\n{result['notice']}\nThe data and both runs are in {result['out']}")
+    line(f"\n{result['notice']}\nThe data and both runs, each with a report.html, are in {result['out']}")
 
 
 def check(result: Result) -> None:

@@ -1,6 +1,7 @@
 """Images decoded once into a memory-mapped array that every process on a machine shares."""
 
 import hashlib
+import json
 import os
 import shutil
 from collections.abc import Sequence
@@ -12,36 +13,45 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from thoraxrl.data.images import decode_image
-from thoraxrl.data.studies import Dataset, Study
-from thoraxrl.errors import UserError
-from thoraxrl.files import cache_folder
-from thoraxrl.progress import track
+from thoraxrl.data.studies import SKIP_ADVICE, Dataset, Need, Study
+from thoraxrl.errors import UserError, first_few
+from thoraxrl.files import cache_folder, write_text
+from thoraxrl.progress import progress_bar, say
 
 DECODER_VERSION = 1  # Raise it when decode_image gives other pixels.
-IMAGES_IN_FLIGHT = 256
+IMAGES_IN_FLIGHT = 128
 
 
 class PixelCache:
     """The pixels of some studies. A changed file or size gives a new cache, never stale pixels."""
 
-    def __init__(self, studies: Sequence[Study], size: int) -> None:
-        paths = [path for study in studies for path in study.images]
-        self._starts = np.cumsum([0, *(len(study.images) for study in studies)])
-        self.file = cache_folder("images") / f"{_fingerprint(paths, size)}.npy"
+    def __init__(self, studies: Sequence[Study], size: int, skip_broken: bool = False) -> None:
+        paths = list(dict.fromkeys(path for study in studies for path in study.images))
+        self.file = cache_folder("images") / f"{_fingerprint(paths, size)}.pixels"
         if not self.file.exists():
             with FileLock(self.file.with_suffix(".lock")):
                 if not self.file.exists():
                     _build(self.file, paths, size)
-        self._pixels = np.asarray(np.load(self.file, mmap_mode="r"))
+        broken = _broken(self.file)
+        self.studies = tuple(study for study in studies if broken.keys().isdisjoint(study.images))
+        if broken and not (skip_broken and self.studies):
+            raise UserError(first_few(list(broken.values()), "\n") + f"\n{SKIP_ADVICE}")
+        if broken:
+            say(f"Skipping {len(studies) - len(self.studies)} studies: {first_few(list(broken.values()), ' ')}")
+        row_of = {path: row for row, path in enumerate(paths)}
+        self._rows = np.array([row_of[path] for study in self.studies for path in study.images])
+        self._starts = np.cumsum([0, *(len(study.images) for study in self.studies)])
+        self._pixels = np.asarray(np.memmap(self.file, np.uint8, "r", shape=(len(paths), size, size)))
 
     def __getitem__(self, study: int) -> NDArray[np.uint8]:
-        """[views, size, size], read-only."""
-        return self._pixels[self._starts[study] : self._starts[study + 1]]
+        """[views, size, size]."""
+        return self._pixels[self._rows[self._starts[study] : self._starts[study + 1]]]
 
 
-def split_pixels(dataset: Dataset, split: str, size: int) -> PixelCache:
-    """Each split has a cache of its own, so training never opens a test image."""
-    return dataset.derive(("pixels", split, size), lambda: PixelCache(dataset.split(split), size))
+def split_pixels(dataset: Dataset, split: str, needing: Need, size: int) -> PixelCache:
+    """Each split has a cache of its own, so training never decodes a test image."""
+    key = "pixels", split, needing, size
+    return dataset.derive(key, lambda: PixelCache(dataset.split(split, needing), size, dataset.skip_problems))
 
 
 def _fingerprint(paths: Sequence[str], size: int) -> str:
@@ -51,33 +61,49 @@ def _fingerprint(paths: Sequence[str], size: int) -> str:
             status = os.stat(path)  # noqa: PTH116  A Path for each of 377,000 files costs seconds.
         except OSError as error:
             raise UserError(f"{path} cannot be read: {error.strerror}.") from None
-        digest.update(os.fsencode(f"{path}\0{status.st_size}\0{status.st_mtime_ns}\0"))
+        # The change time also moves when a file's permissions are mended, or its old time is put back.
+        digest.update(os.fsencode(f"{path}\0{status.st_size}\0{status.st_mtime_ns}\0{status.st_ctime_ns}\0"))
     return digest.hexdigest()
 
 
+def _broken(file: Path) -> dict[str, str]:
+    """Why each image that could not be decoded could not. Its row in the cache is black."""
+    listed = file.with_suffix(".broken")
+    return json.loads(listed.read_bytes()) if listed.exists() else {}
+
+
 def _build(file: Path, paths: Sequence[str], size: int) -> None:
-    partial = file.with_suffix(".partial")
-    partial.unlink(missing_ok=True)
-    needed, free = len(paths) * size * size, shutil.disk_usage(file.parent).free
+    """Images are appended in order, so a build that was killed goes on from its last whole one."""
+    partial, broken = file.with_suffix(".partial"), _broken(file)
+    partial.touch()
+    done = partial.stat().st_size // size**2
+    needed, free = (len(paths) - done) * size**2, shutil.disk_usage(file.parent).free
     if needed > free:
         raise UserError(
             f"The image cache needs {needed / 1e9:.1f} GB and {file.parent} has {free / 1e9:.1f} GB free. "
             "Set THORAXRL_CACHE to a folder with more room."
         )
-    try:
-        # Threads are enough: Pillow releases the GIL while it decodes and resizes.
-        with partial.open("wb") as output, ThreadPoolExecutor(os.cpu_count()) as pool:
-            header = {"descr": "|u1", "fortran_order": False, "shape": (len(paths), size, size)}
-            np.lib.format.write_array_header_1_0(output, header)
-            decoded = (
-                pixels
-                for start in range(0, len(paths), IMAGES_IN_FLIGHT)
-                for pixels in pool.map(lambda path: decode_image(path, size), paths[start : start + IMAGES_IN_FLIGHT])
-            )
-            for pixels in track(decoded, "Decoding images", len(paths)):
-                output.write(pixels.data)
-            output.flush()
-            os.fsync(output.fileno())
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
+
+    def decoded(path: str) -> bytes | UserError:
+        try:
+            return decode_image(path, size).tobytes()
+        except UserError as error:
+            return error
+
+    os.truncate(partial, done * size**2)
+    with (
+        partial.open("ab") as output,
+        ThreadPoolExecutor(os.cpu_count()) as pool,
+        progress_bar("Decoding images", len(paths), done) as advance,
+    ):
+        for start in range(done, len(paths), IMAGES_IN_FLIGHT):
+            chunk = paths[start : start + IMAGES_IN_FLIGHT]
+            for path, pixels in zip(chunk, pool.map(decoded, chunk), strict=True):
+                if isinstance(pixels, UserError):
+                    broken[path] = str(pixels)
+                    write_text(file.with_suffix(".broken"), json.dumps(broken))
+                output.write(pixels if isinstance(pixels, bytes) else bytes(size**2))
+                advance()
+        output.flush()
+        os.fsync(output.fileno())
+    partial.replace(file)

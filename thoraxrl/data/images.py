@@ -1,33 +1,85 @@
-"""Finding image files and decoding them to grey pixels."""
+"""Decoding a radiograph to grey pixels, the same whatever its format."""
 
+import math
 import os
-import posixpath
-from collections import defaultdict
-from pathlib import Path
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from thoraxrl.errors import UserError, first_few
+from thoraxrl.data import dicom
+from thoraxrl.data.limits import MAX_PIXELS
+from thoraxrl.errors import UserError
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 FORMATS = ("PNG", "JPEG", "TIFF")
-MAX_PIXELS = 80_000_000
+PNG_ENDS = (b"\x89PNG", b"IEND\xaeB`\x82")
+JPEG_ENDS = (b"\xff\xd8\xff", b"\xff\xd9")
+WHITE_IS_ZERO = 0
+
+
+def decode_images(paths: Sequence[str], size: int) -> NDArray[np.uint8]:
+    # Threads are enough: the decoders release the GIL.
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return np.stack(list(pool.map(lambda path: decode_image(path, size), paths)))
 
 
 def decode_image(path: str, size: int) -> NDArray[np.uint8]:
     """The whole radiograph, resized to `size` by `size`."""
     try:
-        with Image.open(path, formats=FORMATS) as file:
-            if file.width * file.height > MAX_PIXELS:
-                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
-            grey = _to_eight_bits(ImageOps.exif_transpose(file))
-            return np.array(grey.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3))
-    except UnidentifiedImageError:
-        raise UserError(f"{path} cannot be read: it is not a PNG, JPEG or TIFF image.") from None
+        image = _open(path)
+        if image is None:
+            image = Image.fromarray(dicom.read_pixels(path))
+        with image:
+            return _resized(image, size)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UserError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def quick_fault(path: str) -> str | None:
+    """Why a file cannot be read, judged by its two ends or its header. Only a suspect is decoded."""
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            start = file.read(8)
+            file.seek(-len(start), os.SEEK_END)
+            end = file.read()
+        if any(start.startswith(first) and end.endswith(last) for first, last in (PNG_ENDS, JPEG_ENDS)):
+            return None
+        if not start.startswith((PNG_ENDS[0], JPEG_ENDS[0])) and dicom.looks_whole(path):
+            return None
+        decode_image(path, 16)
+    except OSError as error:
+        return f"{path} cannot be read: {error.strerror}."
+    except UserError as error:
+        return str(error)
+    return None
+
+
+def _open(path: str) -> Image.Image | None:
+    """None for what may be DICOM. Some DICOM files start with a TIFF header, which skips the window."""
+    if dicom.has_preamble(path):
+        return None
+    try:
+        image = Image.open(path, formats=FORMATS)
+    except UnidentifiedImageError:
+        return None
+    if image.width * image.height > MAX_PIXELS:
+        image.close()
+        raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+    return image
+
+
+def _resized(image: Image.Image, size: int) -> NDArray[np.uint8]:
+    """A JPEG decodes much faster at a half, a quarter or an eighth. Other formats are reduced alike, to match."""
+    factor = 2 ** min(3, int(math.log2(max(1, min(image.size) / size / 1.25))))
+    full_width, full_height = image.size
+    image.draft("L", (full_width // factor, full_height // factor))
+    grey = _to_eight_bits(image).reduce(factor if image.width == full_width else 1)
+    box = (0, 0, min(grey.width, full_width / factor), min(grey.height, full_height / factor))
+    small = grey.resize((size, size), Image.Resampling.BICUBIC, box)
+    small.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return np.array(ImageOps.exif_transpose(small))
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
@@ -35,51 +87,6 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
         return image.convert("L")
     # Pillow would clip deep pixels at 255. Detectors fill 10 to 16 of the bits, and files do not say which.
     pixels = np.asarray(image, dtype=np.float32).clip(min=0)
-    white = 2 ** max(1, int(pixels.max()).bit_length()) - 1
-    return Image.fromarray((pixels * (255 / white)).round().astype(np.uint8))
-
-
-class ImageFinder:
-    """Finds the files that a table names, in any sub-folder and with any image extension."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._by_tail: dict[str, list[str]] = defaultdict(list)
-        visited = set()
-        for folder, children, names in os.walk(root, followlinks=True):
-            if (real := os.path.realpath(folder)) in visited:
-                children.clear()
-                continue
-            visited.add(real)
-            children.sort()
-            parent = _without_case(Path(folder).name)
-            for name in sorted(names):
-                if name.lower().endswith(SUFFIXES):
-                    stem, path = _without_suffix(_without_case(name)), f"{folder}{os.sep}{name}"
-                    self._by_tail[stem].append(path)
-                    # IU X-ray calls every file 0 or 1, so the name alone would make each search linear.
-                    self._by_tail[f"{parent}/{stem}"].append(path)
-
-    def find(self, name: str) -> str:
-        """The one file whose path ends in `name`; a LookupError says why there is none."""
-        if Path(name).is_absolute() and Path(name).is_file():
-            return name
-        wanted = posixpath.normpath(_without_case(name))
-        stem = _without_suffix(wanted)
-        paths = self._by_tail.get("/".join(stem.split("/")[-2:]), [])
-        matches = [path for path in paths if _without_case(path).endswith(f"/{wanted}")] or [
-            path for path in paths if _without_suffix(_without_case(path)).endswith(f"/{stem}")
-        ]
-        if not matches:
-            raise LookupError(f"image '{name}' is not under {self._root}")
-        if len(matches) > 1:
-            raise LookupError(f"image '{name}' could be any of {first_few(matches)}")
-        return matches[0]
-
-
-def _without_case(path: str) -> str:
-    return path.strip().replace("\\", "/").lower()
-
-
-def _without_suffix(path: str) -> str:
-    return path.rpartition(".")[0] if path.endswith(SUFFIXES) else path
+    levels = (pixels * (255 / dicom.white_level(pixels))).round().astype(np.uint8)
+    inverted = image.getexif().get(ExifTags.Base.PhotometricInterpretation) == WHITE_IS_ZERO
+    return Image.fromarray(255 - levels if inverted else levels)

@@ -1,22 +1,65 @@
 """What every layout is read into."""
 
-from collections.abc import Callable, Hashable, Mapping
+import re
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
-from thoraxrl.data.tables import name_key
 from thoraxrl.errors import UserError, first_few, suggest
 
 Derived = TypeVar("Derived")
+Need = Literal["report", "labels"]
 
 SPLITS = ("train", "validation", "test")
 PRESENT, ABSENT, UNCERTAIN = 1, 0, -1
+# CheXpert's, which MIMIC-CXR and the finding labeller use too.
+OBSERVATIONS = (
+    "No Finding",
+    "Enlarged Cardiomediastinum",
+    "Cardiomegaly",
+    "Lung Opacity",
+    "Lung Lesion",
+    "Edema",
+    "Consolidation",
+    "Pneumonia",
+    "Atelectasis",
+    "Pneumothorax",
+    "Pleural Effusion",
+    "Pleural Other",
+    "Fracture",
+    "Support Devices",
+)
+SAME_LABEL = {"effusion": "pleuraleffusion", "infiltrate": "infiltration", "oedema": "edema"}
+AGE_BANDS = ((40, "under 40"), (60, "40 to 59"), (120, "60 and over"))
+SKIP_ADVICE = "`thoraxrl inspect` lists every problem. To go on without these studies, set data.skip_problems=true."
 
 
-@dataclass(frozen=True, slots=True)
-class Study:
+def name_key(name: str) -> str:
+    """A column or label name without its letter case, spacing and punctuation."""
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
+def label_key(name: str) -> str:
+    """Equal for one finding's names in different data sets."""
+    return SAME_LABEL.get(key := name_key(name), key)
+
+
+class Box(NamedTuple):
+    """Where a finding is, in fractions of the image."""
+
+    label: str
+    left: float
+    top: float
+    width: float
+    height: float
+
+    def holds(self, x: float, y: float) -> bool:
+        return 0 <= x - self.left <= self.width and 0 <= y - self.top <= self.height
+
+
+class Study(NamedTuple):
     """One examination: its views, and a report, labels or both."""
 
     id: str
@@ -26,14 +69,25 @@ class Study:
     report: str | None = None
     labels: Mapping[str, int] | None = None
     """PRESENT or UNCERTAIN by name; a label that is left out is absent."""
+    view: str = ""
+    """The position of the first image, such as PA, where the data says."""
+    sex: str = ""
+    age: float | None = None
+    boxes: tuple[Box, ...] = ()
+
+    def groups(self) -> Iterator[tuple[str, str]]:
+        band = "" if self.age is None else next((name for limit, name in AGE_BANDS if self.age < limit), "")
+        return ((kind, name) for kind, name in (("sex", self.sex), ("age", band), ("view", self.view)) if name)
 
 
-@dataclass(frozen=True, slots=True)
-class Problem:
+class Problem(NamedTuple):
     """A row that gave no usable study."""
 
     message: str
     split: str
+    need: Need | None = None
+    """Set where the study was kept, and only a task with this need must do without it."""
+    skippable: bool = True
 
 
 @dataclass(frozen=True)
@@ -45,19 +99,24 @@ class Dataset:
     """The splits that the files define. The others are taken from the training patients."""
     label_names: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
+    gaps: Mapping[str, int] = field(default_factory=dict)
+    """What the source is known to lack, or the settings leave out, and how often. These are no problems."""
+    notes: tuple[str, ...] = ()
+    skip_problems: bool = False
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
     def max_views(self) -> int:
         return max(len(study.images) for study in self.studies)
 
-    def split(self, name: str, needing: Literal["report", "labels"] | None = None) -> tuple[Study, ...]:
-        """The studies of one split, or a UserError if it is empty or any of them is unusable."""
+    def split(self, name: str, needing: Need | None = None) -> tuple[Study, ...]:
+        """The studies of one split, or a UserError if it is empty or has problems."""
         return self.derive(("split", name, needing), lambda: self._checked_split(name, needing))
 
     def find_label(self, name: str) -> str | None:
-        """This data set's spelling of a label, if it has it."""
-        return next((label for label in self.label_names if name_key(label) == name_key(name)), None)
+        """This data set's name for a label, if it has it."""
+        same = (label for label in self.label_names if label_key(label) == label_key(name))
+        return name if name in self.label_names else next(same, None)
 
     def derive(self, key: Hashable, compute: Callable[[], Derived]) -> Derived:
         """Compute once what all the environments on this data set share."""
@@ -65,20 +124,19 @@ class Dataset:
             self._derived[key] = compute()
         return self._derived[key]
 
-    def _checked_split(self, name: str, needing: str | None) -> tuple[Study, ...]:
+    def _checked_split(self, name: str, needing: Need | None) -> tuple[Study, ...]:
         if name not in SPLITS:
             raise UserError(f"There is no split '{name}'. {suggest(name, SPLITS)}")
-        if problems := [problem.message for problem in self.problems if problem.split == name]:
-            raise UserError(first_few(problems, "\n"))
-        studies = tuple(study for study in self.studies if study.split == name)
-        if not studies:
+        problems = [each for each in self.problems if each.split == name and each.need in (None, needing)]
+        if leaks := [each.message for each in problems if not each.skippable]:
+            raise UserError(first_few(leaks, "\n"))
+        if problems and not self.skip_problems:
+            raise UserError(first_few([each.message for each in problems], "\n") + f"\n{SKIP_ADVICE}")
+        if not (studies := [study for study in self.studies if study.split == name]):
             raise UserError(f"{self.source}: the {name} split is empty.")
-        lacking = [study.id for study in studies if needing and getattr(study, needing) in (None, "")]
-        if len(lacking) == len(studies):
-            raise UserError(f"{self.source}: no study of the {name} split has the {needing} this task needs.")
-        if lacking:
-            raise UserError(f"{self.source}: these {name} studies have no {needing}: {first_few(lacking)}.")
-        return studies
+        if not (usable := tuple(study for study in studies if not needing or getattr(study, needing) is not None)):
+            raise UserError(f"{self.source}: no study of the {name} split has the {needing} that this task needs.")
+        return usable
 
     def __repr__(self) -> str:
         return f"Dataset({self.source}, {len(self.studies)} studies)"

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from thoraxrl.data.settings import Protocol
 
 UNKNOWN_WORD = "<unk>"
-MAX_WORDS = 10_000
 
 _TYPOGRAPHY = str.maketrans(
     {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2010": "-", "\u2013": "-", "\u2044": "/"}

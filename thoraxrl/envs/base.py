@@ -2,7 +2,7 @@
 
 import textwrap
 from abc import ABC, abstractmethod
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from thoraxrl.data.cache import split_pixels
 from thoraxrl.data.phantoms import built_in_phantoms
 from thoraxrl.data.reading import read_dataset
-from thoraxrl.data.studies import Dataset
+from thoraxrl.data.studies import Dataset, Need
 from thoraxrl.files import PathLike
 
 Observation = dict[str, np.ndarray]
@@ -33,22 +33,19 @@ def view_spaces(views: int, image_size: int) -> dict[str, spaces.Space]:
 class StudyEnv(gymnasium.Env[Observation, Any], ABC):
     metadata = {"render_modes": ["rgb_array", "ansi"], "render_fps": 4}  # noqa: RUF012
 
-    def __init__(
-        self,
-        data: Dataset | PathLike | None,
-        split: str,
-        needing: Literal["report", "labels"],
-        image_size: int,
-        render_mode: str | None,
-    ) -> None:
+    def __init__(self, data: Dataset | PathLike | None, split: str, image_size: int, render_mode: str | None) -> None:
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise ValueError(f"render_mode must be one of {self.metadata['render_modes']}")
         self.dataset = data if isinstance(data, Dataset) else read_dataset(data or built_in_phantoms())
-        self.studies = self.dataset.split(split, needing)
         self.render_mode = render_mode
-        self._pixels = split_pixels(self.dataset, split, image_size)
+        self._pixels = split_pixels(self.dataset, split, self.needs(self.dataset), image_size)
+        self.studies = self._pixels.studies
         self._shape = (self.dataset.max_views, image_size, image_size)
         self._study = 0
+
+    @staticmethod
+    @abstractmethod
+    def needs(dataset: Dataset) -> Need: ...
 
     @abstractmethod
     def _caption(self) -> str: ...

@@ -68,7 +68,7 @@ class EnvBatch:
 
     def step(self, rows: Sequence[int], actions: np.ndarray) -> list[Outcome]:
         steps = (self._envs[row].step(action) for row, action in zip(rows, actions, strict=True))
-        return [Outcome(seen, float(reward), *rest) for seen, reward, *rest in steps]
+        return [Outcome(seen, float(reward), over, cut, info) for seen, reward, over, cut, info in steps]
 
     def play(self, tokens: np.ndarray, lengths: np.ndarray) -> Scores:
         """The returns `[episodes, tries]` of whole action sequences `[episodes, tries, steps]`."""

@@ -1,16 +1,18 @@
 """Calling each pathology present or absent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
 
-from thoraxrl.data.studies import ABSENT, PRESENT, UNCERTAIN, Dataset
+from thoraxrl.data.studies import ABSENT, OBSERVATIONS, PRESENT, UNCERTAIN, Dataset, Need, Study
 from thoraxrl.envs.base import Info, Observation, StudyEnv, view_spaces
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike
+from thoraxrl.metrics.findings.labeller import make_labeller
 
 IGNORED = -1
 UNCERTAIN_TARGETS = {"ignore": IGNORED, "positive": PRESENT, "negative": ABSENT}
@@ -26,6 +28,31 @@ def judge_calls(calls: np.ndarray, targets: np.ndarray) -> tuple[float, Info]:
     mask = targets != IGNORED
     rewards = (np.where(np.atleast_2d(calls) == targets, 1, -1) * mask).astype(np.float32)
     return float(rewards[0].sum() / max(1, mask.sum())), {"label_rewards": rewards, "label_mask": mask}
+
+
+class LabelTargets:
+    """A study's targets, for labels known by name. Data with reports and no labels gets the labeller's."""
+
+    def __init__(self, dataset: Dataset, names: Sequence[str] | None, uncertain: str, labeller: str) -> None:
+        self._labeller = None if dataset.label_names else make_labeller(labeller)
+        own = dataset if dataset.label_names else replace(dataset, label_names=OBSERVATIONS)
+        self.names = tuple(names or own.label_names)
+        self._columns = [own.find_label(name) for name in self.names]
+        if not any(self._columns):
+            raise UserError(f"{dataset.source} has none of the labels {', '.join(self.names)}.")
+        self._target_of = {PRESENT: PRESENT, ABSENT: ABSENT, UNCERTAIN: UNCERTAIN_TARGETS[uncertain]}
+        self._read: dict[str, Mapping[str, int]] = dataset.derive(("labelled", labeller), dict)
+
+    def has(self, study: Study) -> bool:
+        return (study.report if self._labeller else study.labels) is not None
+
+    def __call__(self, study: Study) -> np.ndarray:
+        if self._labeller and study.id not in self._read:
+            values = zip(OBSERVATIONS, self._labeller.labels([study.report or ""])[0].tolist(), strict=True)
+            self._read[study.id] = {name: value for name, value in values if value != ABSENT}
+        labels = self._read[study.id] if self._labeller else study.labels or {}
+        targets = [self._target_of[labels.get(name, ABSENT)] if name else IGNORED for name in self._columns]
+        return np.array(targets, np.int8)
 
 
 class ClassificationEnv(StudyEnv):
@@ -55,6 +82,7 @@ class ClassificationEnv(StudyEnv):
     - `split`, `image_size`, `episode_length`, `agents`, `render_mode`.
     - `uncertain`: `ignore`, `positive` or `negative`.
     - `label_names`: the labels to call. One that the data lacks is ignored.
+    - `labeller`: reads the labels from the reports, where the data has no labels.
     """
 
     def __init__(
@@ -66,19 +94,21 @@ class ClassificationEnv(StudyEnv):
         agents: int = 1,
         uncertain: Literal["ignore", "positive", "negative"] = "ignore",
         label_names: Sequence[str] | None = None,
+        labeller: str = "rules",
         render_mode: str | None = None,
     ) -> None:
-        super().__init__(data, split, "labels", image_size, render_mode)
-        self.label_names = tuple(label_names or self.dataset.label_names)
-        self._columns = [self.dataset.find_label(name) for name in self.label_names]
-        if not any(self._columns):
-            raise UserError(f"{self.dataset.source} has none of the labels {', '.join(self.label_names)}.")
-        self._target_of = {PRESENT: PRESENT, ABSENT: ABSENT, UNCERTAIN: UNCERTAIN_TARGETS[uncertain]}
+        super().__init__(data, split, image_size, render_mode)
+        self._targets_of = LabelTargets(self.dataset, label_names, uncertain, labeller)
+        self.label_names = self._targets_of.names
         self._episode_length = episode_length
         self.action_space = call_space(agents, len(self.label_names))
         self.observation_space = spaces.Dict(view_spaces(*self._shape[:2]))
         self._waiting: list[int] = []
         self._last_verdict = ""
+
+    @staticmethod
+    def needs(dataset: Dataset) -> Need:
+        return "labels" if dataset.label_names else "report"
 
     def epoch(self, random: np.random.Generator | None = None) -> list[dict[str, Any]]:
         """Reset options that visit each study once: shuffled by `random`, or else in order."""
@@ -108,9 +138,7 @@ class ClassificationEnv(StudyEnv):
         return self._show(self._waiting.pop(0)), {**self._identity(), "targets": self._targets()}
 
     def _targets(self) -> np.ndarray:
-        labels = self.studies[self._study].labels or {}
-        targets = [self._target_of[labels.get(name, ABSENT)] if name else IGNORED for name in self._columns]
-        return np.array(targets, np.int8)
+        return self._targets_of(self.studies[self._study])
 
     def _names(self, values: np.ndarray) -> str:
         return ", ".join(compress(self.label_names, values == PRESENT)) or "no finding"

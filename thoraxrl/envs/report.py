@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from thoraxrl.data.references import make_reference, training_vocabulary
 from thoraxrl.data.settings import TextSettings
-from thoraxrl.data.studies import Dataset, Study
+from thoraxrl.data.studies import Dataset, Need, Study
 from thoraxrl.data.text import readable
 from thoraxrl.data.vocabulary import END, SPECIAL_WORDS, Vocabulary
 from thoraxrl.envs.base import Info, Observation, StudyEnv, view_spaces
@@ -69,16 +69,21 @@ class ReportEnv(StudyEnv):
     ) -> None:
         self._text = TextSettings.parse(text or {})
         self._reward = ReportReward(RewardSettings.parse(reward or {}))
-        super().__init__(data, split, "report", image_size, render_mode)
+        super().__init__(data, split, image_size, render_mode)
         known = Vocabulary(vocabulary) if vocabulary else training_vocabulary(self.dataset, self._text)
         self.vocabulary, self._vocabulary = known.words, known
         self._texts = self.dataset.derive(
-            ("references", split, self._text, known.words), lambda: ReferenceTexts(self.studies, self._text, known)
+            ("references", split, len(self.studies), self._text, known.words),
+            lambda: ReferenceTexts(self.studies, self._text, known),
         )
         self.action_space = spaces.Discrete(len(known))
         tokens = spaces.Box(0, len(known) - 1, (self._text.max_tokens,), np.int64)
         self.observation_space = spaces.Dict({**view_spaces(*self._shape[:2]), "tokens": tokens})
         self._tokens: list[int] = []
+
+    @staticmethod
+    def needs(dataset: Dataset) -> Need:
+        return "report"
 
     def epoch(self, random: np.random.Generator | None = None) -> list[dict[str, Any]]:
         """Reset options that visit each study once: shuffled by `random`, or else in order."""

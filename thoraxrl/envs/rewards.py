@@ -10,6 +10,7 @@ from thoraxrl.data.vocabulary import END
 from thoraxrl.envs.settings import RewardSettings
 from thoraxrl.errors import UserError
 from thoraxrl.metrics.bleu import sentence_bleu
+from thoraxrl.metrics.findings.labeller import make_labeller
 from thoraxrl.metrics.meteor import meteor
 from thoraxrl.metrics.rouge import rouge_l
 from thoraxrl.metrics.tokens import Lexicon, Scores, Texts
@@ -54,6 +55,18 @@ class Meteor(RewardTerm):
 class RougeL(RewardTerm):
     def __call__(self, pairs: ReportPairs) -> Scores:
         return rouge_l(*pairs.without_end())
+
+
+class Findings(RewardTerm):
+    """F1 between the findings that the two reports name. Two normal reports agree on "No Finding"."""
+
+    def __init__(self, labeller: str = "rules") -> None:
+        self._labeller = make_labeller(labeller)
+
+    def __call__(self, pairs: ReportPairs) -> Scores:
+        sides = zip(*pairs.words(), strict=True)
+        written, wanted = (self._labeller.named([" ".join(words) for words in side]) for side in sides)
+        return 2 * (written & wanted).sum(1) / np.maximum(written.sum(1) + wanted.sum(1), 1)
 
 
 class ReportReward:

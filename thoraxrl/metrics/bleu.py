@@ -3,17 +3,21 @@
 import numpy as np
 
 from thoraxrl.metrics.overlap import MAX_ORDER, ngram_counts, ngram_matches
-from thoraxrl.metrics.tokens import Scores, Texts
+from thoraxrl.metrics.tokens import Ids, Scores, Texts
 
 SMOOTHING = 0.1
 
 
-def corpus_bleu(candidates: Texts, references: Texts) -> Scores:
-    """BLEU-1 to BLEU-4."""
-    precisions = _coco_ratio(ngram_matches(candidates, references).sum(0), ngram_counts(candidates).sum(0))
-    length_ratio = _coco_ratio(candidates.lengths.sum(), references.lengths.sum())
-    brevity = np.exp(min(0, 1 - 1 / length_ratio))
-    return brevity * np.cumprod(precisions) ** (1 / np.arange(1, MAX_ORDER + 1))
+def bleu_counts(candidates: Texts, references: Texts) -> Ids:
+    """[pairs, 9]: the matches and the n-grams of each order, and the reference's length."""
+    return np.column_stack([ngram_matches(candidates, references), ngram_counts(candidates), references.lengths])
+
+
+def corpus_bleu(totals: np.ndarray) -> Scores:
+    """[..., 4]: BLEU-1 to BLEU-4, from `bleu_counts` summed over a corpus."""
+    matches, ngrams, reference_length = np.split(totals, [MAX_ORDER, 2 * MAX_ORDER], axis=-1)
+    brevity = np.exp(np.minimum(0, 1 - 1 / _coco_ratio(ngrams[..., :1], reference_length)))
+    return brevity * np.cumprod(_coco_ratio(matches, ngrams), axis=-1) ** (1 / np.arange(1, MAX_ORDER + 1))
 
 
 def sentence_bleu(candidates: Texts, references: Texts) -> Scores:

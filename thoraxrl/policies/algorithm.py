@@ -73,7 +73,7 @@ class RecipeAlgorithm(Algorithm):
     def _for_learners(self, config: RecipeConfig) -> RecipeConfig:
         env, config = self._envs.env, config.copy(copy_frozen=False)
         config.environment(observation_space=env.observation_space, action_space=env.action_space)
-        build = {"blueprint": self.blueprint, "build": self.task.build_network, "seed": self.recipe.seed}
+        build = {"blueprint": self.blueprint, "recipe": self.recipe}
         return config.rl_module(model_config=build).learners(learner_config_dict={"task": self.task})
 
     def _setup_logdir(self) -> None:
@@ -162,9 +162,7 @@ class RecipeAlgorithm(Algorithm):
     def _is_best(self, validation: Metrics) -> bool:
         metric, best = self.recipe.select_by, self.progress.best
         if (score := validation[metric]) is None:
-            raise UserError(
-                f"{metric} cannot choose a model: no label is both present and absent in the validation split."
-            )
+            raise UserError(f"{metric} cannot choose a model: the validation split has too few findings to define it.")
         return best is None or score >= best["validation"][metric]
 
     def _skip_finished_stages(self) -> None:

@@ -22,6 +22,7 @@ from thoraxrl.envs.base import Observation
 from thoraxrl.envs.batch import EnvBatch, Key
 from thoraxrl.errors import TrainingError
 from thoraxrl.policies.augment import augment
+from thoraxrl.policies.inheritance import initial_network
 from thoraxrl.policies.observing import observe, open_envs
 from thoraxrl.policies.optimiser import StageOptimiser
 from thoraxrl.policies.start_up import hide_false_alarms
@@ -66,13 +67,14 @@ class Rollout(Result):
 
 
 class NetworkModule(TorchRLModule):
-    """`model_config` holds the network's `blueprint`, its `build` function and the run's `seed`."""
+    """`model_config` holds the run's `recipe` and the network's `blueprint`."""
 
     compute = Compute(torch.device("cpu"), torch.float32)
 
     def setup(self) -> None:
-        torch.manual_seed(self.model_config["seed"])
-        self.network = self.model_config["build"](self.model_config["blueprint"], load_pretrained=True)
+        recipe, blueprint = self.model_config["recipe"], self.model_config["blueprint"]
+        torch.manual_seed(recipe.seed)
+        self.network, self.inheritance = initial_network(recipe, blueprint)
 
     def features(self, batch: dict[str, Any]) -> Views:
         with torch.set_grad_enabled(batch["trains_backbone"]):
@@ -89,6 +91,9 @@ class RolloutLearner(TorchLearner):
             self.config.num_gpus_per_learner = 0  # Or RLlib would start a cluster to ask which GPU is ours.
         super().build()
         self.policy.compute = self.compute
+        self._open_envs()
+
+    def _open_envs(self) -> None:
         frozen = self.network.backbone if self.recipe.backbone.frozen else None
         self.envs = self._open("train", None if self.recipe.augment.active else frozen)
         self._validation_envs = self._open("validation", frozen)
@@ -175,6 +180,7 @@ class RolloutLearner(TorchLearner):
     def restore_training_state(self, state: dict[str, dict[str, Tensor]]) -> None:
         self.policy.load_state_dict(state["module"])
         self.optimiser.restore(state["optimiser"])
+        self._open_envs()  # Cached features go by the weights, which may have just changed.
 
 
 def _on_cpu(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

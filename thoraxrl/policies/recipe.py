@@ -19,13 +19,14 @@ from thoraxrl.policies.settings import (
     CheckpointSettings,
     CrossEntropyStage,
     HardwareSettings,
+    InheritanceSettings,
     PolicyGradientStage,
     Stage,
     TemporalDifferenceStage,
 )
 from thoraxrl.settings import Settings
 
-ReportMetric = Literal["reward", "text_score", "bleu_4", "meteor", "rouge_l", "cider"]
+ReportMetric = Literal["reward", "text_score", "bleu_4", "meteor", "rouge_l", "cider", "finding_f1", "key_finding_f1"]
 ClassifierMetric = Literal["mean_auc", "q_mean_auc", "reward"]
 
 
@@ -35,11 +36,13 @@ class Recipe(Settings):
     task: str
     seed: int = Field(0, ge=0, lt=2**32, description="Decides the first weights, the order and all sampling.")
     select_by: str
+    labeller: str = Field("rules", description="Reads findings out of reports: ours, an entry point or `module:Name`.")
     data: DataSettings = DataSettings()
     env: EnvSettings = EnvSettings()
     images: ImageSettings = ImageSettings()
     augment: AugmentSettings = AugmentSettings()
     backbone: BackboneSettings = BackboneSettings()
+    init_from: InheritanceSettings = InheritanceSettings()
     hardware: HardwareSettings = HardwareSettings()
     checkpoints: CheckpointSettings = CheckpointSettings()
 
@@ -56,6 +59,7 @@ class ReportRecipe(Recipe):
 
     task: Literal["report"] = "report"
     select_by: ReportMetric = Field("reward", description="The validation metric that picks the best model.")
+    guide: str | None = Field(None, description="A classifier's run, to lend the writer its backbone and its evidence.")
     text: TextSettings = TextSettings()
     writer: WriterSettings = WriterSettings()
     decoding: DecodingSettings = DecodingSettings()

@@ -75,6 +75,13 @@ class AugmentSettings(Settings):
         return self.kind != "none" or self.flip
 
 
+class InheritanceSettings(Settings):
+    run: str | None = Field(None, description="A run whose model this one starts from.")
+    parts: Literal["all", "priors", "backbone"] = Field(
+        "all", description="What to take. `priors` includes the backbone."
+    )
+
+
 class HardwareSettings(Settings):
     device: Device = Field("auto", description="`auto` is CUDA when present.")
     precision: Precision = Field("auto", description="`auto` is bfloat16 where the hardware has it.")

@@ -81,10 +81,6 @@ class Task(ABC, Generic[TaskRecipe, Record]):
     @abstractmethod
     def blueprint(self, env: gymnasium.Env) -> Any: ...
 
-    @staticmethod
-    @abstractmethod
-    def build_network(blueprint: Any, load_pretrained: bool) -> Any: ...
-
     @abstractmethod
     def summarise(self, records: Sequence[Record]) -> Metrics: ...
 

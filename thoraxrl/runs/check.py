@@ -16,6 +16,7 @@ from thoraxrl.data.settings import DataSettings
 from thoraxrl.envs.batch import EnvBatch, Key
 from thoraxrl.errors import UserError, first_few, suggest
 from thoraxrl.files import PathLike
+from thoraxrl.policies.model_files import NETWORKS
 from thoraxrl.policies.task import Task
 from thoraxrl.policies.tasks import task_of
 from thoraxrl.runs.config import Overrides, make_recipe, parse_overrides
@@ -107,7 +108,7 @@ def _check_reader(name: str, trial: Trial) -> None:
 
 def _network(task: Task[Any, Any]) -> tuple[Any, Views]:
     size = task.recipe.images.size
-    network = task.build_network(task.blueprint(task.env_maker("train")()), load_pretrained=False).eval()
+    network = NETWORKS[task.recipe.task](task.blueprint(task.env_maker("train")()), load_pretrained=False).eval()
     return network, Views(torch.randint(256, (sum(VIEW_COUNTS), size, size), dtype=torch.uint8), VIEW_COUNTS)
 
 

@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 import ray
 from ray._private import ray_constants, services
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError
 
 from thoraxrl.errors import UserError

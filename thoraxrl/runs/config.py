@@ -13,7 +13,8 @@ from thoraxrl.runs.yaml_files import parse_yaml, read_yaml
 from thoraxrl.settings import Settings, flatten, require_same
 
 PRESETS = ("tiny", "cpu", "paper", "gpu")
-FREE_ON_RESUME = ("hardware.", "checkpoints.", "data.path", "backbone.weights")
+FREE_ON_RESUME = ("hardware.", "checkpoints.", "data.path", "data.images", "backbone.weights")
+PATHS = ("data.path", "data.images", "backbone.weights", "init_from.run", "guide")
 PLUGIN_MAPS = (("reward", "weights"), ("reward", "options"), ("classifier", "options"))
 
 Overrides = Mapping[str, Any] | Sequence[str]
@@ -60,7 +61,7 @@ def _first_key(dotted: str, path: tuple[str, ...]) -> tuple[str, str]:
 
 def layered(task: str, base: Mapping[str, Any], *layers: Mapping[str, Any]) -> Recipe:
     kind = recipe_type(task)
-    values = merged(kind.model_construct().model_dump(), base)
+    values = merged(kind.parse({}).model_dump(), base)
     for layer in layers:
         changed = merged({}, layer)
         if changed.get("task", task) != task:
@@ -70,9 +71,15 @@ def layered(task: str, base: Mapping[str, Any], *layers: Mapping[str, Any]) -> R
             if isinstance(before, dict) and isinstance(chosen, dict) and _drops_options(before, chosen):
                 values[group] = {**before, "options": {}}
         values = merged(values, changed)
-    for group, key in (("data", "path"), ("backbone", "weights")):  # Ray's workers have other directories.
-        if isinstance(values[group], dict) and (path := values[group].get(key)):
-            values[group][key] = str(Path(str(path)).expanduser().absolute())
+    for *groups, key in (path.split(".") for path in PATHS):  # Ray's workers have other directories.
+        owner = values.get(groups[0]) if groups else values
+        if isinstance(owner, dict) and owner.get(key):
+            owner[key] = str(Path(str(owner[key])).expanduser().absolute())
+    if values.get("guide") and task == "report":
+        from thoraxrl.policies.model_files import read_description  # It imports torch.
+
+        lender = read_description(values["guide"])[1].model_dump()
+        values |= {"images": lender["images"], "backbone": lender["backbone"] | {"frozen": True}}
     return kind.parse(values)
 
 
@@ -89,10 +96,22 @@ def make_recipe(
     set: Overrides | None = None,
     agent: str | None = None,
 ) -> Recipe:
-    """Without a preset: `gpu` on a machine with one, and otherwise `cpu`."""
+    """Without a preset: `gpu` on a machine with one, else `cpu`, and the network of the run to start from."""
     recipe_type(task)
+    base = preset_values(task, preset or _default_preset())
     layers = (read_yaml(config) if config else {}, parse_overrides(set), placement_flags(data))
-    return _with_agent(layered(task, preset_values(task, preset or _default_preset()), *layers), agent)
+    recipe = layered(task, base, *layers)
+    if recipe.init_from.run and not preset:
+        recipe = layered(task, base, _network_settings(recipe), *layers)
+    return _with_agent(recipe, agent)
+
+
+def _network_settings(recipe: Recipe) -> dict[str, Any]:
+    from thoraxrl.policies.model_files import read_description  # It imports torch.
+
+    task, blueprint, _ = read_description(recipe.init_from.run or "")
+    groups = {"images", "backbone", *(("writer", "text", "decoding", "classifier") if task == recipe.task else ())}
+    return blueprint.model_dump(include=groups)
 
 
 def resumed_recipe(

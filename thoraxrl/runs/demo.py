@@ -29,7 +29,7 @@ def demo(out: PathLike | None = None) -> dict[str, Any]:
         result: dict[str, Any] = {"out": str(folder.path), "synthetic": True, "notice": NOTICE}
         for task in ("report", "classify"):
             train(task, data, out=folder.path / task, preset="tiny")
-            result[task] = evaluate(folder.path / task)
+            result[task] = evaluate(folder.path / task, meteor_1_5=False)
     writer, classifier = load(folder.path / "report"), load(folder.path / "classify")
     result["examples"] = [
         {

@@ -72,6 +72,15 @@ class RunFolder(OutputFolder):
         if dataset:
             write_table(self.splits, SPLIT_COLUMNS, ((s.id, s.patient, s.split) for s in dataset.studies))
 
+    def lineage(self) -> list["RunFolder"]:
+        """This run, and those that it inherited weights from, as far as they can still be found."""
+        runs = [self]
+        for run in runs:
+            recipe = run.read_recipe()
+            parents = [RunFolder(path) for path in (recipe.init_from.run, getattr(recipe, "guide", None)) if path]
+            runs += [each for each in parents if each.config.exists() and all(each.path != r.path for r in runs)]
+        return runs
+
     def read_splits(self) -> list[tuple[str, ...]]:
         return [row.cells for row in read_columns(self.splits, SPLIT_COLUMNS)] if self.splits.exists() else []
 

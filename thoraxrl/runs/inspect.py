@@ -3,14 +3,16 @@
 from collections import Counter
 from typing import Any
 
+from thoraxrl.data.images import quick_fault
 from thoraxrl.data.reading import read_dataset
-from thoraxrl.data.studies import PRESENT, SPLITS
+from thoraxrl.data.studies import PRESENT, SPLITS, Dataset
 from thoraxrl.files import PathLike
+from thoraxrl.progress import track
 from thoraxrl.runs.config import Overrides, data_settings
 
 
 def inspect(data: PathLike, *, set: Overrides | None = None) -> dict[str, Any]:
-    """What a data set holds and what is wrong with it. No pixels are decoded."""
+    """What a data set holds and what is wrong with it. Only an image that looks broken is decoded."""
     dataset = read_dataset(data, data_settings(set))
     splits = Counter(study.split for study in dataset.studies)
     labels = (study.labels or {} for study in dataset.studies)
@@ -23,5 +25,13 @@ def inspect(data: PathLike, *, set: Overrides | None = None) -> dict[str, Any]:
         "reports": sum(bool(study.report) for study in dataset.studies),
         "splits": {name: splits[name] for name in SPLITS},
         "labels": {name: positives[name] for name in dataset.label_names},
-        "problems": [problem.message for problem in dataset.problems],
+        "skipped": dict(dataset.gaps),
+        "notes": list(dataset.notes),
+        "problems": [*dict.fromkeys(problem.message for problem in dataset.problems), *_broken_images(dataset)],
     }
+
+
+def _broken_images(dataset: Dataset) -> list[str]:
+    studies = {path: study.id for study in dataset.studies for path in study.images}
+    faults = ((id, quick_fault(path)) for path, id in track(studies.items(), "Checking images", len(studies)))
+    return [f"{dataset.source}, study {id}: {fault}" for id, fault in faults if fault]

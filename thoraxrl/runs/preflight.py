@@ -14,6 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from thoraxrl.agents.backbone import Backbone
 from thoraxrl.agents.settings import Blueprint
 from thoraxrl.errors import UserError
+from thoraxrl.policies.model_files import read_description
 from thoraxrl.policies.recipe import Recipe
 from thoraxrl.policies.settings import HardwareSettings
 from thoraxrl.policies.tasks import task_of
@@ -108,7 +109,8 @@ def node_problem(recipe: Recipe, images: Sequence[str], marker: Path) -> str | N
     if missing := next((path for path in images if not os.access(path, os.R_OK)), None):
         return f"the data is not there: {missing} cannot be read."
     try:
-        Backbone(Blueprint(images=recipe.images, backbone=recipe.backbone), load_pretrained=True)
+        inherited = [read_description(run) for run in (recipe.init_from.run, getattr(recipe, "guide", None)) if run]
+        Backbone(Blueprint(images=recipe.images, backbone=recipe.backbone), load_pretrained=not inherited)
         task_of(recipe).find_plugins()
     except UserError as error:
         return str(error)

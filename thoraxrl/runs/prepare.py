@@ -5,8 +5,10 @@ from typing import Any
 from thoraxrl.data.cache import split_pixels
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.studies import SPLITS
+from thoraxrl.envs.classify import ClassificationEnv
+from thoraxrl.envs.report import ReportEnv
 from thoraxrl.files import PathLike
-from thoraxrl.runs.config import Overrides, make_recipe
+from thoraxrl.runs.config import Overrides, data_settings, make_recipe
 
 
 def prepare(
@@ -18,11 +20,12 @@ def prepare(
     task: str | None = None,
 ) -> dict[str, Any]:
     """Build the image cache that `train` would, with the same settings. Without a `task`, the data decides."""
-    task = task or ("report" if any(study.report for study in read_dataset(data).studies) else "classify")
+    dataset = read_dataset(data, data_settings(set)) if task is None else None
+    task = task or ("report" if dataset and any(study.report for study in dataset.studies) else "classify")
     recipe = make_recipe(task, data, preset, config, set)
-    dataset = read_dataset(data, recipe.data)
+    dataset, env = read_dataset(data, recipe.data), ReportEnv if task == "report" else ClassificationEnv
     used = [split for split in SPLITS if any(study.split == split for study in dataset.studies)]
-    files = {split: split_pixels(dataset, split, recipe.images.size).file for split in used}
+    files = {split: split_pixels(dataset, split, env.needs(dataset), recipe.images.size).file for split in used}
     return {
         "images": sum(len(study.images) for study in dataset.studies),
         "size": recipe.images.size,

@@ -7,10 +7,11 @@ from typing import Any
 
 from thoraxrl.policies.algorithm import RecipeAlgorithm
 from thoraxrl.policies.algorithms import ALGORITHMS
+from thoraxrl.policies.model_files import save_model
 from thoraxrl.policies.recipe import Recipe
 from thoraxrl.runs.checkpoints import Checkpoints
+from thoraxrl.runs.events import EventLog
 from thoraxrl.runs.folder import RunFolder
-from thoraxrl.runs.model_files import save_model
 
 
 @contextmanager
@@ -31,6 +32,7 @@ class Session:
         self.algorithm, self.run = algorithm, run
         self._checkpoints = Checkpoints(run.checkpoints, recipe.checkpoints)
         self._published: Any = None
+        self._events = EventLog(run.path)
         self.resumed = self._checkpoints.restore(algorithm)
         run.describe(recipe, algorithm.task.dataset)
         algorithm.after_update = self.save_if_due
@@ -64,3 +66,4 @@ class Session:
             save_model(self.run.model, algorithm.recipe.task, algorithm.blueprint, algorithm.best_weights, best)
             self._published = best
         self.run.write_history(algorithm.progress.history)
+        self._events.show(algorithm.progress.history)

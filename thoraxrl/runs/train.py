@@ -17,6 +17,7 @@ def train(
     config: PathLike | None = None,
     set: Overrides | None = None,
     seed: int | None = None,
+    init_from: PathLike | None = None,
     resume: bool = False,
     env: str | None = None,
     agent: str | None = None,
@@ -27,7 +28,8 @@ def train(
     """Train a report writer or a classifier into the folder `out`, and return its best epoch."""
     run = RunFolder(out)
     overrides = parse_overrides(set) | placement_flags(data, address, learners, gpus_per_learner)
-    overrides |= {key: value for key, value in (("seed", seed), ("env.id", env)) if value is not None}
+    flags = {"seed": seed, "env.id": env, "init_from.run": init_from and str(init_from)}
+    overrides |= {key: value for key, value in flags.items() if value is not None}
     resuming = resume and run.config.exists()
     if resuming:
         recipe = resumed_recipe(run.read_recipe(), preset, config, {"task": task, **overrides}, agent)

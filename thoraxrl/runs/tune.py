@@ -32,6 +32,8 @@ def tune(
     config: PathLike | None = None,
     set: Overrides | None = None,
     trials: int | None = None,
+    seeds: int | None = None,
+    inputs: Overrides | None = None,
     resume: bool = False,
     address: str | None = None,
     learners: int | None = None,
@@ -41,7 +43,11 @@ def tune(
     folder = SearchFolder(out)
     resuming = resume and folder.search.exists()
     saved = Search.parse(read_yaml(folder.search)) if resuming else None
-    wanted = read_search(search, trials, at_least=saved.trials if saved else None)
+    wanted = read_search(
+        search, parse_overrides(inputs), trials=trials, seeds=None if seeds is None else list(range(seeds))
+    )
+    if saved and trials is None and (saved.trials or 0) > (wanted.trials or 0):
+        wanted = wanted.model_copy(update={"trials": saved.trials})
     given = parse_overrides(set) | placement_flags(data, address, learners, gpus_per_learner)
     overrides = {**wanted.set, "select_by": wanted.ranked_by} | given
     if saved:
@@ -64,13 +70,14 @@ def _require_valid(plan: Plan) -> Recipe:
         raise UserError("A search's `metric` picks each trial's model, so select_by cannot be set beside it.")
     points = search.points()
     if search.searcher == "optuna" or search.scheduler == "pbt":
-        points += [points[0] | {key: value} for key, each in search.space.items() for value in each.examples]
-    return [plan.recipe(point, seed) for point in points][0]  # noqa: RUF015
+        points += [points[0] | {key: value} for key, each in search.dimensions.items() for value in each.examples]
+    return [plan.recipes(point, seed) for point in points][0][0]  # noqa: RUF015
 
 
 def _run(plan: Plan, first: Recipe) -> dict[str, Any]:
     from thoraxrl.policies.tasks import task_of
     from thoraxrl.runs.cluster import connected
+    from thoraxrl.runs.page.writing import write_search_page
     from thoraxrl.runs.preflight import check_cluster, runs_at_once
     from thoraxrl.runs.search.results import write_results
     from thoraxrl.runs.search.tuner import run_trials
@@ -87,6 +94,7 @@ def _run(plan: Plan, first: Recipe) -> dict[str, Any]:
         say(f"{trials} trials, {min(trials, placed.at_once)} at a time, ranked on validation {search.ranked_by}.")
         errors = run_trials(placed)
     result = write_results(plan, errors)
+    write_search_page(folder, result, search.description)
     if not result["errors"]:
         shutil.rmtree(folder.shared_stages, ignore_errors=True)
     return result

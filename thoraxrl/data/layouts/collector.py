@@ -1,52 +1,103 @@
-"""The checks that every layout makes on each of its rows."""
+"""The checks and choices that every layout applies to each of its studies."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from thoraxrl.data.images import ImageFinder
-from thoraxrl.data.studies import Dataset, Problem, Study
+from thoraxrl.data.cells import FRONTAL, LATERAL, label_value
+from thoraxrl.data.finder import ImageFinder
+from thoraxrl.data.limits import MAX_VIEWS, MAX_WORDS
+from thoraxrl.data.settings import DataSettings
+from thoraxrl.data.studies import Dataset, Need, Problem, Study
+from thoraxrl.errors import UserError
 
 
 class StudyCollector:
-    """Turns each row into a study or a problem; no row is dropped."""
+    """Turns each row into a study, a problem or a counted gap; no row is dropped."""
 
-    def __init__(self, table: Path) -> None:
-        self._table = table
-        self._finder = ImageFinder(table.parent)
+    def __init__(self, source: Path, settings: DataSettings, root: Path | None = None) -> None:
+        self.source = source
+        """The file that problems are reported in."""
+        self.notes: list[str] = []
+        self.gaps: Counter[str] = Counter()
+        self.root = Path(settings.images) if settings.images else root or source.parent
+        if not self.root.is_dir():
+            raise UserError(f"data.images: {self.root} is not a folder.")
+        self._settings, self._finder = settings, ImageFinder(self.root)
         self._studies: dict[str, Study] = {}
         self._problems: list[Problem] = []
 
-    def add(
-        self,
-        place: str,
-        *,
-        id: str,
-        patient: str,
-        images: Sequence[str],
-        split: str,
-        report: str | None = None,
-        labels: Mapping[str, int] | None = None,
-    ) -> None:
-        if id in self._studies:
+    def add(self, place: str, study: Study, views: Sequence[str] = (), known_gaps: bool = False) -> None:
+        """`study.images` are names to look for, `views` their positions, and an empty report is ""."""
+        if study.id in self._studies:
             # Reported under training if either is there, where a copy of a test study would be a leak.
-            first = self._studies[id].split
-            return self.reject(place, f"study '{id}' is listed twice", min(first, split, key="train".__ne__))
+            split = min(self._studies[study.id].split, study.split, key="train".__ne__)
+            return self.reject(place, f"study '{study.id}' is listed twice", split)
+        if not (chosen := self._chosen_views(study.images, views)):
+            self.gaps[f"studies with no {self._settings.views} view"] += 1
+            return None
+        if len(chosen) > MAX_VIEWS:
+            return self.reject(place, f"the study has more than {MAX_VIEWS} views", study.split)
         try:
-            paths = tuple(self._finder.find(name) for name in images)
+            images = tuple([self._finder.find(name) for _, name in chosen])
         except LookupError as error:
-            return self.reject(place, str(error), split)
-        self._studies[id] = Study(id, patient, paths, split, report, labels)
+            return self.reject(place, str(error), study.split)
+        report = study.report and self._checked_report(place, study.report, study.split)
+        if report == "" and known_gaps:
+            self.gaps[f"reports with no {self._settings.sections.replace('both', 'text')}"] += 1
+            if study.labels is None:
+                return None
+        elif report == "":
+            self.reject(place, "the report is empty", study.split, "report")
+        self._studies[study.id] = study._replace(images=images, report=report or None, view=chosen[0][0])
         return None
 
-    def reject(self, place: str, cause: str, split: str) -> None:
-        self._problems.append(Problem(f"{self._table}, {place}: {cause}{'.' * (cause[-1] not in '.?')}", split))
+    def reject(self, place: str, cause: str, split: str, need: Need | None = None) -> None:
+        where = f"{self.source}, {place}" if place else self.source
+        self._problems.append(Problem(f"{where}: {cause}{'.' * (cause[-1] not in '.?')}", split, need))
 
-    def dataset(self, layout: str, given_splits: Collection[str], label_names: Sequence[str]) -> Dataset:
+    def report(self, findings: str, impression: str) -> str:
+        sections = {"findings": [findings], "impression": [impression], "both": [findings, impression]}
+        parts = [text for part in sections[self._settings.sections] if (text := part.strip())]
+        return " ".join(part + "." * (len(parts) > 1 and part[-1] not in ".?!") for part in parts)
+
+    def labels(self, place: str, cells: Mapping[str, str], split: str) -> dict[str, int] | None:
+        """From a cell for each label. None, and a problem, if one of them holds something else."""
+        labels: dict[str, Any] = {name: value for name, cell in cells.items() if (value := label_value(cell)) != 0}
+        for name, value in labels.items():
+            if value is None:
+                self.reject(place, f"'{cells[name]}' under {name} is not 1, 0 or -1", split, "labels")
+                return None
+        return labels
+
+    def dataset(self, layout: str, given_splits: Collection[str], label_names: Sequence[str] = ()) -> Dataset:
+        studies, problems = tuple(self._studies.values()), tuple(self._problems)
         return Dataset(
-            source=self._table,
-            layout=layout,
-            studies=tuple(self._studies.values()),
-            given_splits=frozenset(given_splits),
-            label_names=tuple(label_names),
-            problems=tuple(self._problems),
+            self.source,
+            layout,
+            studies,
+            frozenset(given_splits),
+            tuple(label_names),
+            problems,
+            self.gaps,
+            tuple(self.notes),
         )
+
+    def _chosen_views(self, images: Sequence[str], views: Sequence[str]) -> list[tuple[str, str]]:
+        """Frontal views first."""
+        wanted = self._settings.views
+        pairs = sorted(zip(views or [""] * len(images), images, strict=True), key=lambda pair: pair[0] not in FRONTAL)
+        if wanted in ("all", "first"):
+            return pairs[:1] if wanted == "first" else pairs
+        if not views:
+            raise UserError(
+                f"{self.source} does not say which views are {wanted}. data.views=first keeps each study's first."
+            )
+        return [pair for pair in pairs if pair[0] in (FRONTAL if wanted == "frontal" else LATERAL)]
+
+    def _checked_report(self, place: str, report: str, split: str) -> str | None:
+        if len(report) > MAX_WORDS and (len(report) > 20 * MAX_WORDS or len(report.split()) > MAX_WORDS):
+            self.reject(place, f"the report has more than {MAX_WORDS:,} words", split, "report")
+            return None
+        return report if any(map(str.isalnum, report)) else ""

@@ -6,20 +6,12 @@ from typing import Any
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from thoraxrl.data.cells import SPLIT_NAMES, identifier
 from thoraxrl.data.layouts.collector import StudyCollector
 from thoraxrl.data.layouts.reader import Reader
-from thoraxrl.data.studies import PRESENT, Dataset
+from thoraxrl.data.studies import PRESENT, Dataset, Study
 from thoraxrl.errors import UserError, suggest
 from thoraxrl.files import read_text
-
-SPLIT_NAMES = {
-    "train": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validate": "validation",
-    "validation": "validation",
-    "test": "test",
-}
 
 
 class Entry(BaseModel):
@@ -39,11 +31,16 @@ class Entry(BaseModel):
 
 class R2GenReader(Reader):
     TABLE_NAMES = ("annotation.json",)
+    OFFICIAL = True
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        return super().recognises(path) or (path.is_file() and path.suffix.lower() == ".json")
 
     def read(self, path: Path) -> Dataset:
         table = self.table(path)
-        collector = StudyCollector(table)
-        splits, label_names = set(), set()
+        collector = StudyCollector(table, self.settings)
+        splits, label_names, studies = set(), set[str](), []
         for name, entries in _load(table).items():
             if (split := SPLIT_NAMES.get(name.strip().lower())) is None:
                 raise UserError(f"{table}: '{name}' is not a split. {suggest(name, SPLIT_NAMES)}")
@@ -57,15 +54,15 @@ class R2GenReader(Reader):
                     collector.reject(place, ": ".join([*map(str, mistake["loc"]), mistake["msg"]]), split)
                     continue
                 label_names.update(entry.findings or ())
-                collector.add(
-                    place,
-                    id=entry.id,
-                    patient=entry.patient or entry.id,
-                    images=entry.image_path,
-                    split=split,
-                    report=entry.report,
-                    labels=None if entry.findings is None else dict.fromkeys(entry.findings, PRESENT),
-                )
+                labels = None if entry.findings is None else dict.fromkeys(entry.findings, PRESENT)
+                patient = identifier(entry.patient) if entry.patient else entry.id
+                studies.append((place, Study(entry.id, patient, tuple(entry.image_path), split, entry.report, labels)))
+        # Where other entries have a report or labels, one without is a slip.
+        has_reports = any(study.report is not None for _, study in studies)
+        for place, study in studies:
+            if label_names and study.labels is None:
+                collector.reject(place, "it has no finding_labels", study.split, "labels")
+            collector.add(place, study._replace(report=study.report or "") if has_reports else study)
         return collector.dataset("r2gen", splits, sorted(label_names))
 
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import ClassVar
 
+from thoraxrl.data.settings import DataSettings
 from thoraxrl.data.studies import Dataset
 from thoraxrl.errors import UserError
 
@@ -13,21 +14,28 @@ class Reader(ABC):
 
     TABLE_NAMES: ClassVar[tuple[str, ...]] = ()
     """The files that mark a folder as this layout, best first."""
+    OFFICIAL: ClassVar[bool] = False
+    """Whether its splits are published ones, in which an overlap is reported and not refused."""
+
+    settings = DataSettings()
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
-        names = {file.name.lower() for file in (path.iterdir() if path.is_dir() else [path])}
-        return any(name.lower() in names for name in cls.TABLE_NAMES)
+        if path.is_dir():
+            return any((path / name).exists() for name in cls.TABLE_NAMES)
+        return path.name in cls.TABLE_NAMES
 
     @abstractmethod
     def read(self, path: Path) -> Dataset:
         """`path` is the folder or the table that the user named."""
 
     def table(self, path: Path) -> Path:
-        if not path.is_dir():
-            return path
-        files = {file.name.lower(): file for file in path.iterdir()}
-        for name in self.TABLE_NAMES:
-            if name.lower() in files:
-                return files[name.lower()]
-        raise UserError(f"{path} holds none of {', '.join(self.TABLE_NAMES)}.")
+        return existing(path, *self.TABLE_NAMES) if path.is_dir() else path
+
+
+def existing(folder: Path, *names: str) -> Path:
+    """The first of these files that is there."""
+    for name in names:
+        if (folder / name).exists():
+            return folder / name
+    raise UserError(f"{folder} has no {' or '.join(names)}.")

@@ -57,10 +57,6 @@ class ClassifyTask(Task[ClassifyRecipe, Diagnosis]):
             images=recipe.images, backbone=recipe.backbone, classifier=recipe.classifier, labels=labels
         )
 
-    @staticmethod
-    def build_network(blueprint: ClassifierBlueprint, load_pretrained: bool) -> Classifier:
-        return Classifier(blueprint, load_pretrained)
-
     def episodes_per_update(self, stage: str) -> int:
         return math.ceil(self.recipe.stage(stage).batch_size / self.recipe.episode_length)
 
@@ -85,6 +81,7 @@ class ClassifyTask(Task[ClassifyRecipe, Diagnosis]):
         arguments = {
             "agents": self.agents,
             "uncertain": self.recipe.uncertain,
+            "labeller": self.recipe.labeller,
             "episode_length": self.recipe.episode_length,
         }
         return arguments | {"label_names": blueprint.labels} if blueprint else arguments

@@ -9,15 +9,18 @@ import numpy as np
 from thoraxrl import plugins
 from thoraxrl.agents.compute import Compute
 from thoraxrl.agents.decoding import write
-from thoraxrl.agents.settings import WriterBlueprint
-from thoraxrl.agents.writer import Writer, build_writer
+from thoraxrl.agents.settings import GuideBlueprint, WriterBlueprint
+from thoraxrl.agents.writer import Writer
 from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.envs import REPORT_ENV_ID
 from thoraxrl.envs.batch import EnvBatch, Key
 from thoraxrl.envs.contract import check_report_env
 from thoraxrl.envs.making import find_spec
 from thoraxrl.envs.rewards import RewardTerm
-from thoraxrl.metrics.reports import score_reports
+from thoraxrl.errors import UserError
+from thoraxrl.metrics.findings.labeller import make_labeller
+from thoraxrl.metrics.reports import score_with_findings
+from thoraxrl.policies.model_files import read_description
 from thoraxrl.policies.observing import observe
 from thoraxrl.policies.recipe import ReportRecipe
 from thoraxrl.policies.task import Metrics, Task
@@ -41,6 +44,7 @@ class ReportTask(Task[ReportRecipe, WrittenReport]):
 
     def find_plugins(self) -> None:
         find_spec(self.env_id)
+        make_labeller(self.recipe.labeller)
         plugins.find("writers", self.recipe.writer.name, Writer)
         for name in self.recipe.reward.weights:
             plugins.find("rewards", name, RewardTerm)
@@ -54,19 +58,17 @@ class ReportTask(Task[ReportRecipe, WrittenReport]):
             writer=recipe.writer,
             decoding=recipe.decoding,
             text=recipe.text,
+            guide=guide_blueprint(recipe),
             vocabulary=list(env.get_wrapper_attr("vocabulary")),
         )
 
-    @staticmethod
-    def build_network(blueprint: WriterBlueprint, load_pretrained: bool) -> Writer:
-        return build_writer(blueprint, load_pretrained)
-
     def summarise(self, records: Sequence[WrittenReport]) -> Metrics:
         reports = [record.words for record in records]
-        scores = score_reports(reports, [record.reference for record in records]).corpus
+        references, originals = [record.reference for record in records], [record.original for record in records]
+        scores = score_with_findings(reports, references, originals, make_labeller(self.recipe.labeller)).corpus
         return {
             **scores,
-            "text_score": sum(weight * scores[name] for name, weight in TEXT_SCORE_WEIGHTS.items()),
+            "text_score": sum(weight * (scores[name] or 0) for name, weight in TEXT_SCORE_WEIGHTS.items()),
             "reward": float(np.mean([record.reward for record in records])),
             "distinct_reports": len(set(map(tuple, reports))),
         }
@@ -85,13 +87,29 @@ class ReportTask(Task[ReportRecipe, WrittenReport]):
         vocabulary, records = Vocabulary(network.blueprint.vocabulary), []
         for key, info, tokens, reward in zip(keys, infos, written.tokens[:, 0], rewards, strict=True):
             study = str(info.get("study", key.seed))
-            reference = list(info.get("reference") or vocabulary.decode(target_of(info)))
+            reference = reference_of(info, vocabulary)
             original = info.get("report", " ".join(reference))
             words = vocabulary.decode(tokens)
             records.append(WrittenReport(study, info.get("patient", study), words, reference, original, reward))
         return records
 
 
+def guide_blueprint(recipe: ReportRecipe) -> GuideBlueprint | None:
+    if recipe.guide is None:
+        return None
+    task, classifier, fitted = read_description(recipe.guide)
+    if task != "classify":
+        raise UserError(f"guide: {recipe.guide} is not a classifier.")
+    same = (classifier.images, classifier.backbone.name) == (recipe.images, recipe.backbone.name)
+    if not (same and recipe.backbone.frozen):
+        raise UserError(f"A guided writer takes its images and its backbone, frozen, from {recipe.guide}.")
+    return GuideBlueprint(**classifier.model_dump(), **{key: fitted[key] for key in ("head", "slope", "offsets")})
+
+
 def target_of(info: dict[str, Any]) -> np.ndarray:
     target = np.asarray(info["target"], np.int64)
     return target[target >= 0]
+
+
+def reference_of(info: dict[str, Any], vocabulary: Vocabulary) -> list[str]:
+    return list(info.get("reference") or vocabulary.decode(target_of(info)))

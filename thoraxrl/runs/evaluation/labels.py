@@ -1,29 +1,138 @@
 """Scoring a classifier."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from thoraxrl.agents.heat_maps import label_maps
+from thoraxrl.data.studies import Box, label_key
 from thoraxrl.data.tables import write_table
-from thoraxrl.metrics.labels import auc_per_label, f1_per_label, mean_of_defined
-from thoraxrl.policies.classify.task import Diagnosis, stacked
-from thoraxrl.runs.model_files import StoredModel
+from thoraxrl.envs.classify import LabelTargets
+from thoraxrl.metrics.bootstrap import interval, resample, shuffles, value
+from thoraxrl.metrics.label_scores import Answers, LabelScores
+from thoraxrl.policies.classify.task import stacked
+from thoraxrl.progress import track
+from thoraxrl.runs.evaluation.reading import Reading
+from thoraxrl.runs.evaluation.summary import summarise
+from thoraxrl.runs.page.cases import Case, pick_cases
+from thoraxrl.runs.page.plots import calibration_plot, roc_plot
 
 
-def evaluate_labels(model: StoredModel, records: Sequence[Diagnosis], output: Path) -> dict[str, Any]:
-    names, targets = model.network.blueprint.labels, stacked(records, "targets")
-    scores = stacked(records, model.head)
-    probabilities = model.calibration.probabilities(scores)
-    columns: dict[str, Sequence[Any]] = {
-        "positives": (targets > 0).sum(0).tolist(),
-        "auc": auc_per_label(scores, targets),
-        "q_auc": auc_per_label(stacked(records, "q_gaps"), targets),
-        "f1": f1_per_label(model.calibration.calls(probabilities), targets),
-    }
-    rows = ([r.study, *p.round(6), *t] for r, p, t in zip(records, probabilities, targets, strict=True))
-    write_table(output / "predictions.csv", ("id", *names, *(f"{name} (true)" for name in names)), rows)
-    means = {"mean_auc": "auc", "q_mean_auc": "q_auc", "mean_f1": "f1"}
-    return {
-        "metrics": {mean: mean_of_defined(columns[column]) for mean, column in means.items()},
-        "labels": {name: {key: values[i] for key, values in columns.items()} for i, name in enumerate(names)},
-    }
+class LabelEvaluation:
+    def __init__(self, reading: Reading) -> None:
+        self._reading, model, records = reading, reading.model, reading.records
+        self._names, self._targets = model.network.blueprint.labels, stacked(records, "targets")
+        probabilities = model.calibration.probabilities(stacked(records, model.head))
+        self._answers = Answers(probabilities, model.calibration.calls(probabilities), stacked(records, "q_gaps"))
+
+    @cached_property
+    def system(self) -> LabelScores:
+        return LabelScores(self._names, self._answers, self._targets)
+
+    @property
+    def truth(self) -> Any:
+        return self._names, self._targets.tolist()
+
+    def summary(self, with_meteor_1_5: bool) -> dict[str, Any]:
+        patients, prevalence = self._reading.patients, np.broadcast_to(self._prevalence(), self._targets.shape)
+        # Calling everything present is the constant with the best F1.
+        constant = Answers(prevalence, np.ones(prevalence.shape, bool), prevalence)
+        systems = {
+            "model": self.system,
+            "constant": LabelScores(self._names, constant, self._targets),
+            "shuffled": LabelScores(self._names, self._answers, self._targets, shuffles(patients)),
+        }
+        result = summarise(resample(patients, systems), ["mean_auc"], "auc")
+        # On other data, only the labels that both have can be scored.
+        unshared = list(compress(self._names, self._targets.max(0) < 0))
+        result["labels"] = {name: row for name, row in result["labels"].items() if name not in unshared}
+        return {**result, "labels_not_in_data": unshared, "subgroups": self._subgroups(), "pointing": self._pointing()}
+
+    def write_tables(self, output: Path) -> None:
+        studies = zip(self._reading.records, self._answers.probabilities.round(6), self._targets, strict=True)
+        header = ("id", *self._names, *(f"{name} (true)" for name in self._names))
+        write_table(output / "predictions.csv", header, ([record.study, *p, *t] for record, p, t in studies))
+
+    def page_parts(self) -> dict[str, Any]:
+        probabilities, targets = self._answers.probabilities, self._targets
+        return {
+            "plots": [plot(self._names, probabilities, targets) for plot in (roc_plot, calibration_plot)],
+            "cases": pick_cases(self._reading, -self._errors.sum(1), self._case),
+        }
+
+    @cached_property
+    def _errors(self) -> np.ndarray:
+        return (self._answers.probabilities - self._targets) ** 2 * (self._targets >= 0)
+
+    def _case(self, number: int, pixels: Any) -> Case:
+        model, probabilities, present = (
+            self._reading.model,
+            self._answers.probabilities[number],
+            self._targets[number] > 0,
+        )
+        called = [f"{name} ({p:.2f})" for name, p in zip(self._names, probabilities, strict=True)]
+        shown = int(np.argmax(probabilities + present))  # The likeliest true finding, or else the likeliest.
+        return Case(
+            self._reading.records[number].study,
+            f"squared error {self._errors[number].sum():.2f}",
+            ", ".join(compress(self._names, present)) or "No finding",
+            ", ".join(compress(called, self._answers.calls[number])) or "No finding",
+            label_maps(model.network, pixels, [shown], model.head)[0],
+            called[shown],
+        )
+
+    def _prevalence(self) -> np.ndarray:
+        source = self._reading.control_source()
+        if source.dataset is None:
+            targets = np.stack([info["targets"] for info in self._reading.sampled_infos("train")])
+        else:
+            of = LabelTargets(source.dataset, self._names, source.recipe.uncertain, source.recipe.labeller)
+            targets = np.stack(
+                [of(study) for study in source.dataset.studies if study.split == "train" and of.has(study)]
+            )
+        return (targets > 0).sum(0) / np.maximum((targets >= 0).sum(0), 1)
+
+    def _subgroups(self) -> dict[str, Any]:
+        members: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for number, record in enumerate(self._reading.records):
+            for group in self._reading.studies[record.study].groups() if record.study in self._reading.studies else ():
+                members[group].append(number)
+        subgroups: dict[str, Any] = defaultdict(dict)
+        for (kind, name), rows in sorted(members.items()):
+            answers = Answers(*(part[rows] for part in vars(self._answers).values()))
+            system = LabelScores(self._names, answers, self._targets[rows])
+            estimates = resample([self._reading.records[row].patient for row in rows], {name: system})[name]
+            subgroups[kind][name] = {
+                "studies": len(rows),
+                "mean_auc": value(estimates["mean_auc"]),
+                "mean_auc_interval": interval(estimates["mean_auc"]),
+                "mean_f1": value(estimates["mean_f1"]),
+                "labels": {label: value(estimates[f"{label}/auc"]) for label in self._names},
+            }
+        return dict(subgroups)
+
+    def _pointing(self) -> dict[str, Any]:
+        """How often the hottest point of a label's map is in a radiologist's box, and how often the centre is."""
+        reading, columns = self._reading, {label_key(name): column for column, name in enumerate(self._names)}
+        boxed = [r for r in reading.records if r.study in reading.studies and reading.studies[r.study].boxes]
+        outcomes: dict[str, list[tuple[bool, bool]]] = defaultdict(list)
+        for record in track(boxed, "Heat maps", len(boxed)):
+            boxes: dict[int, list[Box]] = defaultdict(list)
+            for box in reading.studies[record.study].boxes:
+                if label_key(box.label) in columns:
+                    boxes[columns[label_key(box.label)]].append(box)
+            pixels = reading.pixels(record)
+            maps = label_maps(reading.model.network, pixels, list(boxes), reading.model.head) if boxes else ()  # type: ignore[arg-type]
+            for (column, own), heat in zip(boxes.items(), maps, strict=True):
+                y, x = (np.array(np.unravel_index(heat[0].argmax(), heat[0].shape)) + 0.5) / len(heat[0])
+                hit, centre = (any(box.holds(*point) for box in own) for point in ((x, y), (0.5, 0.5)))
+                for name in ("all", self._names[column]):
+                    outcomes[name].append((hit, centre))
+        return {
+            name: {"boxes": len(each), **dict(zip(("accuracy", "centre"), np.mean(each, 0).tolist(), strict=True))}
+            for name, each in outcomes.items()
+        }

@@ -1,40 +1,109 @@
 """Scoring a report writer."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from thoraxrl.agents.heat_maps import sentence_maps
 from thoraxrl.data.references import make_reference, training_vocabulary
-from thoraxrl.data.settings import Protocol, TextSettings
+from thoraxrl.data.settings import TextSettings
 from thoraxrl.data.tables import write_table
 from thoraxrl.data.text import readable, tokenise
+from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.errors import UserError
-from thoraxrl.metrics.reports import Reports, score_reports
-from thoraxrl.policies.report.task import ReportTask, WrittenReport
+from thoraxrl.metrics.bootstrap import resample, shuffles
+from thoraxrl.metrics.constant import best_constant_report, sentences_of
+from thoraxrl.metrics.findings.labeller import make_labeller
+from thoraxrl.metrics.java_meteor import meteor_1_5
+from thoraxrl.metrics.reports import Reports, ReportScores, score_with_findings
+from thoraxrl.policies.report.task import reference_of
+from thoraxrl.runs.evaluation.reading import Reading
+from thoraxrl.runs.evaluation.summary import summarise
+from thoraxrl.runs.page.cases import Case, pick_cases
+
+DECIDING = ("finding_f1", "rouge_l")
+MOST_TRAINING_REPORTS = 20_000
 
 
-def evaluate_reports(
-    task: ReportTask, records: Sequence[WrittenReport], protocol: Protocol | None, output: Path
-) -> dict[str, Any]:
-    protocol = protocol or task.recipe.text.protocol
-    reports, references = _under_protocol(task, records, protocol)
-    scores = score_reports(reports, references)
-    ids = [record.study for record in records]
-    for name, texts in (("predictions", reports), ("references", references)):
-        write_table(output / f"{name}.csv", ("id", "report"), zip(ids, map(" ".join, texts), strict=True))
-    write_table(output / "studies.csv", ("id", *scores.each), zip(ids, *scores.each.values(), strict=True))
-    return {"protocol": protocol, "metrics": {**scores.corpus, "distinct_reports": len(set(map(tuple, reports)))}}
+class ReportEvaluation:
+    def __init__(self, reading: Reading) -> None:
+        self._reading, recipe, records = reading, reading.task.recipe, reading.records
+        self._labeller, self._originals = make_labeller(recipe.labeller), [record.original for record in records]
+        self._text, self._vocabulary = recipe.text, Vocabulary(reading.model.network.blueprint.vocabulary)
+        self.reports, self.references = [r.words for r in records], [r.reference for r in records]
+        if reading.protocol not in (None, recipe.text.protocol):
+            # Under another protocol than its own, the model's readable report is cleaned like any other.
+            if (dataset := reading.control_source().dataset) is None:
+                raise UserError(f"The {reading.protocol} protocol needs a data set, and this run has none.")
+            self._text = TextSettings.parse({"protocol": reading.protocol})
+            self._vocabulary = training_vocabulary(dataset, self._text)
+            self.reports = [tokenise(readable(words), self._text.protocol) if words else [] for words in self.reports]
+            self.references = self._as_references(self._originals)
 
+    @cached_property
+    def system(self) -> ReportScores:
+        return self._scores(self.reports)
 
-def _under_protocol(task: ReportTask, records: Sequence[WrittenReport], protocol: Protocol) -> tuple[Reports, Reports]:
-    """Under another protocol than its own, the model's readable report is cleaned like any other."""
-    if protocol == task.recipe.text.protocol:
-        return [record.words for record in records], [record.reference for record in records]
-    if task.dataset is None:
-        raise UserError(f"The {protocol} protocol needs a data set, and {task.env_id} has none.")
-    text = TextSettings.parse({"protocol": protocol})
-    vocabulary = training_vocabulary(task.dataset, text)
-    return (
-        [tokenise(readable(record.words), protocol) if record.words else [] for record in records],
-        [make_reference(record.original, text, vocabulary).words for record in records],
-    )
+    @property
+    def truth(self) -> Any:
+        return self.references
+
+    def summary(self, with_meteor_1_5: bool) -> dict[str, Any]:
+        patients, constant = self._reading.patients, self._constant_report()
+        # The writer sees one study at a time, so dealing out its reports is dealing out the images.
+        dealt = [[self.reports[other] for other in deal] for deal in shuffles(patients)]
+        written = {"model": self.reports, "constant": [constant] * len(patients), "shuffled": dealt[0]}
+        systems = {
+            "model": self.system,
+            "constant": self._scores(written["constant"]),
+            "shuffled": ReportScores.mean([self._scores(reports) for reports in dealt]),
+        }
+        result = summarise(resample(patients, systems), DECIDING, "f1")
+        java_scores = meteor_1_5(list(written.values()), self.references) if with_meteor_1_5 else None
+        for place, (name, metrics) in enumerate({"model": result["metrics"], **result["controls"]}.items()):
+            if java_scores:
+                metrics["meteor_1_5"] = java_scores[place]
+            metrics["distinct_reports"] = len(set(map(tuple, written[name])))
+        return {"protocol": self._text.protocol, **result, "constant_report": readable(constant)}
+
+    def write_tables(self, output: Path) -> None:
+        ids, each = [record.study for record in self._reading.records], self.system.each
+        for name, texts in (("predictions", self.reports), ("references", self.references)):
+            write_table(output / f"{name}.csv", ("id", "report"), zip(ids, map(" ".join, texts), strict=True))
+        write_table(output / "studies.csv", ("id", *each), zip(ids, *each.values(), strict=True))
+
+    def page_parts(self) -> dict[str, Any]:
+        return {"cases": pick_cases(self._reading, self.system.each["rouge_l"], self._case)}
+
+    def _case(self, number: int, pixels: Any) -> Case:
+        record, writer = self._reading.records[number], self._reading.model.network
+        case = Case(
+            record.study, f"ROUGE-L {self.system.each['rouge_l'][number]:.2f}", record.original, readable(record.words)
+        )
+        if sentences := list(sentences_of(record.words)):
+            # The first sentence that names a finding, or else the first.
+            shown = int(np.argmax(self._labeller.named([" ".join(each) for each in sentences])[:, 1:].any(1)))
+            ids = [Vocabulary(writer.blueprint.vocabulary).encode(each) for each in sentences[: shown + 1]]
+            case.heat, case.heat_of = sentence_maps(writer, pixels, ids)[-1], readable(sentences[shown])
+        return case
+
+    def _scores(self, reports: Reports) -> ReportScores:
+        return score_with_findings(reports, self.references, self._originals, self._labeller)
+
+    def _as_references(self, originals: Sequence[str]) -> list[list[str]]:
+        return [make_reference(report, self._text, self._vocabulary).words for report in originals]
+
+    def _constant_report(self) -> list[str]:
+        """Chosen on the validation split, unless that is being scored or does not exist."""
+        training = self._references_of("train")
+        validation = self._references_of("validation") if self._reading.split != "validation" else []
+        return best_constant_report(training, validation or training)
+
+    def _references_of(self, split: str) -> list[list[str]]:
+        if (dataset := self._reading.control_source().dataset) is None:
+            return [reference_of(info, self._vocabulary) for info in self._reading.sampled_infos(split)]
+        reports = [study.report for study in dataset.studies if study.split == split and study.report]
+        return self._as_references(reports[:: 1 + len(reports) // MOST_TRAINING_REPORTS])

@@ -6,7 +6,7 @@ report:
   text: {min_count: 2}
   writer: {width: 64, heads: 4, feed_forward: 128, encoder_layers: 1, decoder_layers: 1, dropout: 0}
   decoding: {beams: 1}
-  cross_entropy: {epochs: 8, batch_size: 16, learning_rate: 2e-3}
+  cross_entropy: {epochs: 14, batch_size: 16, learning_rate: 2e-3}
   policy_gradient: {epochs: 2, batch_size: 16, learning_rate: 1e-4, baseline: leave_one_out, samples: 4}
 
 classify:

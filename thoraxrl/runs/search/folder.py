@@ -21,10 +21,15 @@ class TrialRecord:
     status: Literal["stopped", "finished", "failed"] = "stopped"
     """A trial counts as stopped until it ends by itself."""
     cause: str = ""
+    figures: dict[str, float | None] = field(default_factory=dict)
     started: float = field(default_factory=time.time)
 
 
 class TrialFolder(RunFolder):
+    def earlier(self, number: int) -> RunFolder:
+        """A run that the trial's own starts from, counting from 1."""
+        return RunFolder(self.path / f"before-{number}")
+
     def read_record(self) -> TrialRecord | None:
         file = self.path / "trial.json"
         if not file.exists():

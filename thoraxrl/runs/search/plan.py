@@ -7,7 +7,7 @@ from thoraxrl.policies.recipe import Recipe
 from thoraxrl.policies.settings import HardwareSettings
 from thoraxrl.runs.config import layered
 from thoraxrl.runs.search.folder import SearchFolder
-from thoraxrl.runs.search.space import Point, Search
+from thoraxrl.runs.search.space import VARIANT, Point, Search, Variant
 
 
 @dataclass(frozen=True)
@@ -22,17 +22,26 @@ class Plan:
     def stored(self, recipe: Recipe) -> Recipe:
         return recipe.model_copy(update={"hardware": self.given_hardware})
 
-    def recipe(self, point: Point, seed: int) -> Recipe:
-        return layered(self.base.task, self.base.model_dump(), point, {"seed": seed})
+    def variant(self, point: Point) -> Variant:
+        return self.search.variants.get(point.get(VARIANT, ""), Variant())
+
+    def recipes(self, point: Point, seed: int, name: str = "") -> list[Recipe]:
+        """The runs of the trial `name`, in order. Each starts from the one before, and the last is the trial's own."""
+        variant, values = self.variant(point), {key: value for key, value in point.items() if key != VARIANT}
+        recipes = []
+        for number, changes in enumerate((*variant.before, variant.set)):
+            chain = {"init_from.run": str(self.folder.trial(name).earlier(number).path)} if number else {}
+            recipes.append(layered(self.base.task, self.base.model_dump(), values, changes, {"seed": seed, **chain}))
+        return recipes
 
     @property
     def shares_first_stage(self) -> bool:
-        return any(self._second_stage_only(key) for key in self.search.space)
+        return any(map(self._second_stage_only, self.search.varied_keys))
 
     @property
     def unranked_epochs(self) -> int:
         """The first epochs, in which trials are all alike or have no model yet, so no scheduler may act."""
-        alike = all(self._second_stage_only(key) for key in self.search.space)
+        alike = all(map(self._second_stage_only, self.search.varied_keys))
         return self.base.stage(self.base.STAGES[0]).epochs if alike or self.base.task == "classify" else 0
 
     def best_score(self, history: list[dict[str, Any]]) -> float | None:

@@ -2,9 +2,11 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable
 from statistics import mean, stdev
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from thoraxrl.data.tables import write_table
@@ -12,7 +14,7 @@ from thoraxrl.errors import TrainingError
 from thoraxrl.files import atomically, write_text
 from thoraxrl.runs.search.folder import TrialFolder, TrialRecord
 from thoraxrl.runs.search.plan import Plan
-from thoraxrl.runs.search.space import point_name
+from thoraxrl.runs.search.space import Dimension, point_name
 from thoraxrl.runs.yaml_files import to_yaml
 
 Row = dict[str, Any]
@@ -27,42 +29,32 @@ def write_results(plan: Plan, errors: list[str]) -> dict[str, Any]:
     causes = [row["cause"] for row in rows if row["cause"]] + errors
     if not rows or rows[0]["mean"] is None:
         raise TrainingError(f"No trial gave a model. {causes[0] if causes else ''}")
-    keys, metric = list(plan.search.space), plan.search.ranked_by
-    write_table(
-        plan.folder.table,
-        ("rank", *keys, metric, "spread", "seeds", "status", "runs"),
-        (
-            [
-                rank,
-                *(_cell(row["point"][key]) for key in keys),
-                row["mean"],
-                row["spread"],
-                len(row["scores"]),
-                row["status"],
-                " ".join(row["runs"]),
-            ]
-            for rank, row in enumerate(rows, start=1)
-        ),
-    )
+    _write_table(plan, rows)
     _plot(plan, [row for row in rows if row["mean"] is not None])
-    best = plan.stored(plan.recipe(rows[0]["point"], plan.search.seeds[0]))
+    folder, record = groups[point_name(rows[0]["point"])][0]
+    best = plan.stored(plan.recipes(record.point, record.seed, folder.path.name)[-1])
     write_text(plan.folder.best, to_yaml(best.model_dump(mode="json", exclude={"hardware"})))
-    return {"out": str(plan.folder.path), "metric": metric, "best": rows[0]["point"], "points": rows, "errors": causes}
+    result = {"out": str(plan.folder.path), "metric": plan.search.ranked_by, "best": rows[0]["point"]}
+    return {**result, "points": rows, "errors": causes}
 
 
 def _row(plan: Plan, trials: list[tuple[TrialFolder, TrialRecord]]) -> Row:
-    statuses = {record.status for _, record in trials}
-    best = (plan.best_score(folder.read_history()) for folder, record in trials if record.status != "failed")
-    scores = [score for score in best if score is not None]
+    records, paper = [record for _, record in trials], plan.variant(trials[0][1].point).paper
+    statuses = {record.status for record in records}
+    names = dict.fromkeys([*(name for record in records for name in record.figures), *paper])
     return {
-        "point": trials[0][1].point,
-        "mean": mean(scores) if scores else None,
-        "spread": stdev(scores) if len(scores) > 1 else None,
-        "scores": scores,
+        "point": records[0].point,
+        **_over_seeds(plan.best_score(folder.read_history()) for folder, record in trials if record.status != "failed"),
+        "figures": {n: {**_over_seeds(r.figures.get(n) for r in records), "paper": paper.get(n)} for n in names},
         "status": next(status for status in ("failed", "stopped", "finished") if status in statuses),
-        "cause": next((record.cause for _, record in trials if record.cause), ""),
+        "cause": next((record.cause for record in records if record.cause), ""),
         "runs": [f"trials/{folder.path.name}" for folder, _ in trials],
     }
+
+
+def _over_seeds(values: Iterable[float | None]) -> Row:
+    scores = [score for score in values if score is not None]
+    return {"mean": mean(scores) if scores else None, "spread": stdev(scores) if scores[1:] else None, "scores": scores}
 
 
 def _rank(row: Row) -> tuple[bool, bool, float]:
@@ -74,25 +66,55 @@ def _cell(value: Any) -> Any:
     return value if isinstance(value, int | float | str) else json.dumps(value)
 
 
+def _write_table(plan: Plan, rows: list[Row]) -> None:
+    records = [
+        {
+            "rank": rank,
+            **{key: _cell(row["point"][key]) for key in plan.search.dimensions},
+            plan.search.ranked_by: row["mean"],
+            "spread": row["spread"],
+            "seeds": len(row["scores"]),
+            "status": row["status"],
+            "runs": " ".join(row["runs"]),
+            **{f"test {n} {part}": f[part] for n, f in row["figures"].items() for part in ("mean", "spread", "paper")},
+        }
+        for rank, row in enumerate(rows, start=1)
+    ]
+    header = list({key: None for record in records for key in record})
+    write_table(plan.folder.table, header, ([record.get(key) for key in header] for record in records))
+
+
 def _plot(plan: Plan, rows: list[Row]) -> None:
-    space = plan.search.space
-    across, down = min(len(space), PANELS_ACROSS), -(-len(space) // PANELS_ACROSS)
-    figure = Figure(figsize=(1.5 + 4 * across, 3.6 * down), layout="constrained")
-    for place, (key, dimension) in enumerate(space.items(), start=1):
-        axes = figure.add_subplot(down, across, place)
-        values = [row["point"][key] for row in rows]
-        if not dimension.bounds:
-            values = [dimension.examples.index(value) for value in values]
-            labels = [str(_cell(value)) for value in dimension.examples]
-            slant = 30 * (sum(map(len, labels)) > 40)
-            axes.set_xticks(
-                range(len(labels)), labels, parse_math=False, rotation=slant, ha="right" if slant else "center"
-            )
-        axes.errorbar(values, [row["mean"] for row in rows], [row["spread"] or 0 for row in rows], fmt="o", capsize=3)
-        axes.plot(values[0], rows[0]["mean"], "*", markersize=15, label="best", zorder=3)
-        axes.set(xlabel=key, ylabel=f"validation {plan.search.ranked_by}")
-        if dimension.log_uniform:
-            axes.set_xscale("log")
-    figure.axes[0].legend()
+    """The validation score against each setting, and then each test figure against the first."""
+    dimensions, metric = plan.search.dimensions, f"validation {plan.search.ranked_by}"
+    figures = dict.fromkeys(name for row in rows for name in row["figures"] if not name.endswith("±"))
+    panels = [(key, metric, rows) for key in dimensions]
+    panels += [
+        (next(iter(dimensions)), f"test {name}", [row["figures"].get(name, {}) for row in rows]) for name in figures
+    ]
+    across, down = min(len(panels), PANELS_ACROSS), -(-len(panels) // PANELS_ACROSS)
+    figure = Figure(figsize=(1 + 4.2 * across, 3.8 * down), layout="constrained")
+    for place, (key, title, scores) in enumerate(panels, start=1):
+        axes = figure.add_subplot(down, across, place, xlabel=key, ylabel=title)
+        places = _places(axes, dimensions[key], [row["point"][key] for row in rows])
+        means, spreads, papers = (
+            np.array([each.get(part) for each in scores], float) for part in ("mean", "spread", "paper")
+        )
+        axes.errorbar(places, means, np.nan_to_num(spreads), fmt="o", capsize=3, label="mean and spread")
+        if title == metric:
+            axes.plot(places[0], means[0], "*", markersize=15, label="best", zorder=3)
+        if not np.isnan(papers).all():
+            axes.plot(places, papers, "kx", label="the paper")
+        axes.legend(fontsize="small")
     with atomically(plan.folder.plot) as partial:
-        figure.savefig(partial, dpi=110)
+        figure.savefig(partial, dpi=100)
+
+
+def _places(axes: Any, dimension: Dimension, values: list[Any]) -> list[Any]:
+    if dimension.bounds:
+        axes.set_xscale("log" if dimension.log_uniform else "linear")
+        return values
+    labels = [str(_cell(value)) for value in dimension.examples]
+    slant = {"rotation": 35, "ha": "right"} if sum(map(len, labels)) > 40 else {}
+    axes.set_xticks(range(len(labels)), labels, parse_math=False, **slant)
+    return [dimension.examples.index(value) for value in values]

@@ -15,6 +15,7 @@ from filelock import FileLock
 from ray.tune import Trainable
 
 from thoraxrl.errors import TrainingError, UserError
+from thoraxrl.runs.folder import RunFolder
 from thoraxrl.runs.search.folder import TrialRecord
 from thoraxrl.runs.search.plan import Plan
 from thoraxrl.runs.search.space import Point, point_name
@@ -24,7 +25,7 @@ REPEAT = "__trial_index__"  # where Tune's Repeater counts the seeds of a point
 
 def trial_identity(config: dict[str, Any], plan: Plan) -> tuple[str, Point, int]:
     """A trial's name, point and seed. Optuna is given the index of a listed value, which may be a mapping."""
-    trial, space = config["trial"], plan.search.space
+    trial, space = config["trial"], plan.search.dimensions
     point = trial["point"]
     if plan.search.searcher == "optuna":
         point = {key: value if space[key].bounds else space[key].examples[value] for key, value in point.items()}
@@ -80,17 +81,37 @@ class Trial(Trainable):
             if self._plan.search.scheduler == "pbt":
                 self._reported = len(self._history) - 1
             if session.algorithm.finished:
-                self._record = replace(self._record, status="finished")
+                self._finish()
         self._folder.write_record(self._record)
-        if self._record.status == "finished":
-            shutil.rmtree(self._folder.checkpoints, ignore_errors=True)
+        for run in self._runs() if self._record.status == "finished" else ():
+            shutil.rmtree(run.checkpoints, ignore_errors=True)
+
+    def _runs(self) -> list[RunFolder]:
+        earlier = range(1, 1 + len(self._plan.variant(self._record.point).before))
+        return [*map(self._folder.earlier, earlier), self._folder]
+
+    def _finish(self) -> None:
+        from thoraxrl.runs.search.measures import MEASURES
+
+        self._record = replace(self._record, status="finished", figures={})
+        try:
+            for name in self._plan.search.measure:
+                self._record.figures.update(MEASURES[name](self._runs()))
+        except UserError as error:
+            self._record.cause = f"Trained, and not measured: {error}"
 
     def _open_session(self) -> Any:
         # Imported here, since a trial that only reports its past needs no torch.
         from thoraxrl.runs.session import Session, running
 
         if self._session is None:
-            recipe = self._plan.recipe(self._record.point, self._record.seed)
+            *earlier, recipe = self._plan.recipes(self._record.point, self._record.seed, self.trial_name)
+            for run, own in zip(self._runs(), earlier, strict=False):
+                run.path.mkdir(exist_ok=True)
+                with running(own) as algorithm:
+                    session = Session(algorithm, run, self._plan.stored(own))
+                    while not algorithm.finished:
+                        session.train_epoch()
             shared = str(self._plan.folder.shared_stages) if self._plan.shares_first_stage else None
             algorithm = self._stack.enter_context(running(recipe, shared_stages=shared))
             self._session = Session(algorithm, self._folder, self._plan.stored(recipe))
@@ -108,7 +129,14 @@ class Trial(Trainable):
             self._reported = len(self._history)
             self._record = replace(self._record, status="stopped")
 
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """The next trial takes over this process, and is spared the seconds of importing torch."""
+        self.cleanup()
+        Trial.setup(self, new_config, self._plan)
+        return True
+
     def cleanup(self) -> None:
         with self._stack:
-            if self._session is not None and self._record.status == "stopped":
-                self._session.save()
+            session, self._session = self._session, None
+            if session is not None and self._record.status == "stopped":
+                session.save()

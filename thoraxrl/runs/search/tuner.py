@@ -51,6 +51,8 @@ def run_trials(plan: Plan) -> list[str]:
         param_space={"trial": space},
         tune_config=tune.TuneConfig(
             search_alg=searcher,
+            # A waiting process would hold the lock of a paused trial that another process is to go on with.
+            reuse_actors=search.scheduler != "pbt" and search.searcher != "optuna",
             scheduler=_scheduler(plan),
             num_samples=trials if searcher else 1,
             trial_name_creator=lambda trial: trial_identity(trial.config, plan)[0],
@@ -92,7 +94,7 @@ def _optuna(plan: Plan) -> tuple[Any, Any, int]:
     earlier = {point_name(record.point): record.point for _, record in plan.folder.trials()}
     again = [
         {
-            f"trial/point/{key}": v if search.space[key].bounds else search.space[key].examples.index(v)
+            f"trial/point/{key}": v if search.dimensions[key].bounds else search.dimensions[key].examples.index(v)
             for key, v in point.items()
         }
         for point in earlier.values()
@@ -102,7 +104,7 @@ def _optuna(plan: Plan) -> tuple[Any, Any, int]:
     searcher = OptunaSearch(metric="best", mode="max", sampler=sampler, points_to_evaluate=again or None)
     space = {
         key: _domain(each) if each.bounds else tune.choice(list(range(len(each.examples))))
-        for key, each in search.space.items()
+        for key, each in search.dimensions.items()
     }
     # Unlimited, Tune would draw points long before it has results to draw them from.
     limited = ConcurrencyLimiter(Repeater(searcher, seeds) if seeds > 1 else searcher, plan.at_once)
@@ -123,7 +125,7 @@ def _scheduler(plan: Plan) -> Any:
         # Trials end by themselves, so the limit only has to be beyond any of them.
         return ASHAScheduler(**common, grace_period=search.grace_epochs, reduction_factor=ASHA_REDUCTION, max_t=2**20)
     if search.scheduler == "pbt":
-        mutations = {"trial": {"point": {key: _domain(each) for key, each in search.space.items()}}}
+        mutations = {"trial": {"point": {key: _domain(each) for key, each in search.dimensions.items()}}}
         return PopulationBasedTraining(
             **common, perturbation_interval=search.grace_epochs, hyperparam_mutations=mutations, log_config=False
         )

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,19 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from thoraxrl import __version__
+from thoraxrl.agents.classifier import Classifier
 from thoraxrl.agents.settings import Blueprint, ClassifierBlueprint, WriterBlueprint
+from thoraxrl.agents.writer import build_writer
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike, atomically, write_text
 from thoraxrl.metrics.calibration import Calibration
 from thoraxrl.policies.checkpoint import save_tensors
-from thoraxrl.policies.tasks import TASKS
 
 FORMAT_VERSION = 1
 WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"
 BLUEPRINTS: dict[str, type[Blueprint]] = {"report": WriterBlueprint, "classify": ClassifierBlueprint}
-SECTIONS = {"preprocessing": ("images", "text"), "architecture": ("backbone", "writer", "classifier")}
+NETWORKS: dict[str, Callable[..., Any]] = {"report": build_writer, "classify": Classifier}
+SECTIONS = {"preprocessing": ("images", "text"), "architecture": ("backbone", "writer", "classifier", "guide")}
 
 
 @dataclass(frozen=True)
@@ -76,21 +78,26 @@ def find_model(run: PathLike) -> Path:
     raise UserError(f"{path} holds no trained model." if path.exists() else f"{path} does not exist.")
 
 
-def load_model(run: PathLike) -> StoredModel:
-    folder = find_model(run)
+def read_description(run: PathLike) -> tuple[str, Any, dict[str, Any]]:
+    """A stored model's task, its blueprint, and what was fitted to validation."""
+    file = find_model(run) / DESCRIPTION
     try:
-        values = json.loads((folder / DESCRIPTION).read_bytes())
+        values = json.loads(file.read_bytes())
         if values["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{folder} was written by {values['written_by']}. Upgrade thoraxrl to read it.")
+            raise UserError(f"{file} was written by {values['written_by']}. Upgrade thoraxrl to read it.")
         task, kind = values["task"], BLUEPRINTS[values["task"]]
         flat = values | values["preprocessing"] | values["architecture"]
-        blueprint = kind.parse({key: flat[key] for key in kind.model_fields})
-        fitted = {key: values[key] for key in ("head", "slope", "offsets", "thresholds") if task == "classify"}
+        fitted = {key: values[key] for key in ("head", *Calibration.model_fields) if task == "classify"}
+        return task, kind.model_validate({key: flat[key] for key in kind.model_fields if key in flat}), fitted
     except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{folder / DESCRIPTION} is damaged: {error!r}.") from None
-    network = TASKS[task].build_network(blueprint, load_pretrained=False)
+        raise UserError(f"{file} is damaged: {' '.join(repr(error).split())[:300]}") from None
+
+
+def load_model(run: PathLike) -> StoredModel:
+    task, blueprint, fitted = read_description(run)
+    network, file = NETWORKS[task](blueprint, load_pretrained=False), find_model(run) / WEIGHTS
     try:
-        network.load_state_dict(load_file(folder / WEIGHTS))
+        network.load_state_dict(load_file(file))
     except (OSError, SafetensorError, RuntimeError) as error:
-        raise UserError(f"{folder / WEIGHTS} cannot be loaded: {str(error)[:300]}") from None
+        raise UserError(f"{file} cannot be loaded: {str(error)[:300]}") from None
     return StoredModel(task, network.eval(), fitted)

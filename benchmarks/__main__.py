@@ -1,0 +1,69 @@
+"""Time thoraxrl beside its baselines, on the same work, in one run."""
+
+import argparse
+import json
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from benchmarks import classifier, data, reward, writer
+from benchmarks.measure import Measured, Setting, matrix_product_rate, measure_apart
+from benchmarks.workload import DEFAULT_DATA, write_workload
+
+COMPARISONS = {
+    "report_rl_step": (writer.our_rl_step, writer.plain_rl_step),
+    "report_rl_step_vs_transformers": (writer.our_rl_step, writer.transformers_rl_step),
+    "report_beam": (writer.our_beam, writer.plain_beam),
+    "report_beam_vs_transformers": (writer.our_beam, writer.transformers_beam),
+    "report_ce_step": (writer.our_ce_step, writer.plain_ce_step),
+    "classify_step": (classifier.our_step, classifier.plain_step),
+    "reward": (reward.ours, reward.nltk_and_rouge_score),
+    "data_epoch": (data.our_epoch, data.decoding_epoch),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"by default all of: {', '.join(COMPARISONS)}")
+    parser.add_argument("--json", action="store_true", help="print {name: times faster than the baseline}")
+    parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="a data set with reports")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--seconds", type=float, default=4, help="repeat each timing for at least this long")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - COMPARISONS.keys():
+        parser.error(f"unknown benchmarks: {', '.join(unknown)}")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        setting = Setting(Path(scratch), arguments.threads, arguments.seconds)
+        write_workload(arguments.data, setting.data)
+        timed = cache(lambda contender, precision="auto": measure_apart(contender, setting, precision))
+        ratios, table = {}, sys.stderr if arguments.json else sys.stdout
+        for name in arguments.names or COMPARISONS:
+            ours, baseline = map(timed, COMPARISONS[name])
+            ratios[name] = round(baseline.seconds / ours.seconds, 2)
+            notes = [f"{ours.seconds:.4g} s against {baseline.seconds:.4g} s"]
+            if ours.operations and not arguments.json:
+                equal = timed(COMPARISONS[name][0], "float32")
+                notes += _network_notes(ours, baseline, equal, timed(matrix_product_rate))
+            if COMPARISONS[name][1].__name__.startswith("plain") and name.startswith("report") and not arguments.json:
+                notes.append(f"baseline {baseline.seconds / timed(writer.bare_backbone).seconds:.2f} bare passes")
+            print(f"{name}: {ratios[name]}x; {'; '.join(notes)}", file=table, flush=True)
+    if arguments.json:
+        print(json.dumps(ratios))
+
+
+def _network_notes(ours: Measured, baseline: Measured, equal: Measured, product: Measured) -> list[str]:
+    rate = product.operations / product.seconds
+    return [
+        f"{baseline.seconds / equal.seconds:.2f}x in float32",
+        f"{ours.operations / ours.seconds / rate:.0%} of the matrix-product rate ({rate / 1e9:.0f} GFLOPS)",
+        f"peak {ours.peak_bytes / 1e9:.2f} GB against {baseline.peak_bytes / 1e9:.2f} GB",
+        f"{ours.overhead:.1%} in RLlib and the environments",
+    ]
+
+
+if __name__ == "__main__":
+    main()

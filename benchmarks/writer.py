@@ -1,0 +1,177 @@
+"""The report writer: Swin-T under the paper's Transformer, 10 two-view studies, 40 tokens.
+
+No contender may stop early, so each writes the same number of tokens.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+import torch.nn.functional as F
+import transformers
+from transformers.modeling_outputs import BaseModelOutput
+
+from benchmarks.measure import Job, Setting
+from benchmarks.workload import algorithm_for, learner_of, training_job
+from tests.plain_writer import PlainWriter
+from thoraxrl.agents.decoding import GREEDY
+from thoraxrl.agents.writer import build_writer
+from thoraxrl.data.vocabulary import END
+from thoraxrl.envs.batch import EnvBatch, Key
+from thoraxrl.policies.recipe import ReportRecipe
+from thoraxrl.policies.report.task import ReportTask
+
+STUDIES, TOKENS, BEAMS, RATE = 10, 40, 3, 5e-5
+NEVER = -1e4
+WORK = {
+    "text.max_tokens": TOKENS,
+    "decoding.beams": BEAMS,
+    **{f"{stage}.batch_size": STUDIES for stage in ReportRecipe.STAGES},
+}
+
+
+def _our_algorithm(setting: Setting, cross_entropy_epochs: int) -> Any:
+    algorithm = algorithm_for("report", setting, WORK | {"cross_entropy.epochs": cross_entropy_epochs})
+    learner_of(algorithm).network.output.bias.data[END] = NEVER
+    return algorithm
+
+
+def our_rl_step(setting: Setting) -> Job:
+    return training_job(_our_algorithm(setting, 0))
+
+
+def our_ce_step(setting: Setting) -> Job:
+    return training_job(_our_algorithm(setting, 10))
+
+
+def our_beam(setting: Setting) -> Job:
+    """What validation and `evaluate` run."""
+    algorithm = _our_algorithm(setting, 0)
+    learner, keys = learner_of(algorithm), algorithm.epoch_batches()[0]
+    job = Job(lambda: learner.task.assess(learner.network, learner.envs, [keys], learner.compute), True)
+    job.overhead.watch(learner.envs, "reset", "play", "observed")
+    return job
+
+
+class Baseline:
+    """A batch on the device, and our own fast reward, so that only the networks are compared."""
+
+    def __init__(self, setting: Setting) -> None:
+        values = {"data": {"path": str(setting.data / "report")}, "text": {"max_tokens": TOKENS}}
+        task = ReportTask(ReportRecipe.parse(values))
+        self.envs, self.device = EnvBatch(task.env_maker("train")), setting.compute.device
+        self.blueprint = task.blueprint(self.envs.env)
+        observations, infos = self.envs.reset([Key(seed) for seed in range(STUDIES)])
+        self.pixels = torch.from_numpy(np.stack([each["images"] for each in observations])).to(self.device)
+        self.targets = torch.from_numpy(np.stack([info["target"] for info in infos])).to(self.device)
+
+    def advantages(self, sampled: Any, greedy: Any) -> torch.Tensor:
+        rewards = self.envs.play(np.stack([sampled, greedy], axis=1), np.full((STUDIES, 2), TOKENS))
+        return torch.tensor(rewards[:, 0] - rewards[:, 1], dtype=torch.float32, device=self.device)
+
+    def plain_network(self) -> Any:
+        network = build_writer(self.blueprint, load_pretrained=False).to(self.device)
+        network.output.bias.data[END] = NEVER
+        return network
+
+
+def _updates(network: torch.nn.Module, loss: Callable[[int], torch.Tensor]) -> Job:
+    optimiser = torch.optim.Adam(network.parameters(), RATE)
+
+    def step(tokens: int = TOKENS) -> None:
+        optimiser.zero_grad()
+        loss(tokens).backward()
+        optimiser.step()
+
+    return Job(step, warm_up=lambda: step(2))
+
+
+def plain_rl_step(setting: Setting) -> Job:
+    work = Baseline(setting)
+    network, random = work.plain_network().eval(), np.random.default_rng(0)
+
+    def loss(tokens: int) -> torch.Tensor:
+        plain = PlainWriter(network)
+        with torch.no_grad():
+            greedy, _ = plain.decode(plain.encode(work.pixels), np.full((STUDIES, tokens), GREEDY))
+        sampled, log_probabilities = plain.decode(plain.encode(work.pixels), random.random((STUDIES, tokens)))
+        return -((work.advantages(sampled, greedy) if tokens == TOKENS else 1e-3) * log_probabilities).mean()
+
+    return _updates(network, loss)
+
+
+def plain_ce_step(setting: Setting) -> Job:
+    work = Baseline(setting)
+    network = work.plain_network().train()
+
+    def loss(_: int) -> torch.Tensor:
+        plain = PlainWriter(network)
+        logits = plain.logits(plain.encode(work.pixels), work.targets[:, :-1].clamp(min=END))
+        return F.cross_entropy(logits.flatten(0, 1), work.targets.flatten(), ignore_index=-1)
+
+    return _updates(network, loss)
+
+
+def plain_beam(setting: Setting) -> Job:
+    work = Baseline(setting)
+    plain = PlainWriter(work.plain_network().eval())
+
+    @torch.no_grad()
+    def search(tokens: int = TOKENS) -> None:
+        plain.beam_search(plain.encode(work.pixels), BEAMS, 0, tokens)
+
+    return Job(search, warm_up=lambda: search(2))
+
+
+def bare_backbone(setting: Setting) -> Job:
+    model = timm.create_model("swin_tiny_patch4_window7_224", num_classes=0).to(setting.compute.device)
+    pixels = torch.randn(2 * STUDIES, 3, 224, 224, device=setting.compute.device)
+    return Job(lambda: model(pixels).mean().backward())
+
+
+class Transformers(Baseline):
+    """Its Swin-T encoder, and a cached BERT-style decoder of our width and depth."""
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        transformers.logging.set_verbosity_error()
+        ours = self.blueprint.writer
+        decoder = transformers.BertConfig(
+            vocab_size=len(self.blueprint.vocabulary),
+            hidden_size=ours.width,
+            num_hidden_layers=ours.decoder_layers,
+            num_attention_heads=ours.heads,
+            intermediate_size=ours.feed_forward,
+        )
+        both = transformers.VisionEncoderDecoderConfig.from_encoder_decoder_configs(transformers.SwinConfig(), decoder)
+        self.model = transformers.VisionEncoderDecoderModel(both).to(self.device).eval()
+
+    def encode(self) -> torch.Tensor:
+        pixels = (self.pixels.flatten(0, 1)[:, None] / 127.5 - 1).expand(-1, 3, -1, -1)
+        return self.model.encoder(pixels).last_hidden_state.unflatten(0, (STUDIES, -1)).flatten(1, 2)
+
+    def generate(self, patches: torch.Tensor, **options: Any) -> torch.Tensor:
+        encoded = BaseModelOutput(last_hidden_state=patches.detach())
+        return self.model.generate(
+            encoder_outputs=encoded, decoder_start_token_id=END, max_new_tokens=TOKENS, use_cache=True, **options
+        )
+
+
+def transformers_rl_step(setting: Setting) -> Job:
+    work = Transformers(setting)
+
+    def loss(_: int) -> torch.Tensor:
+        patches = work.encode()
+        sampled, greedy = work.generate(patches, do_sample=True, top_k=0), work.generate(patches)
+        logits = work.model(encoder_outputs=(patches,), decoder_input_ids=sampled[:, :-1]).logits
+        surprise = F.cross_entropy(logits.mT, sampled[:, 1:], reduction="none").sum(1)
+        return (work.advantages(sampled[:, 1:].cpu(), greedy[:, 1:].cpu()) * surprise).mean()
+
+    return _updates(work.model, loss)
+
+
+def transformers_beam(setting: Setting) -> Job:
+    work = Transformers(setting)
+    return Job(torch.no_grad()(lambda: work.generate(work.encode(), num_beams=BEAMS)))

@@ -1,0 +1,52 @@
+"""Where in the image an answer came from: integrated gradients over the backbone's patches.
+
+The starting point is the study with every patch replaced by its mean patch, so a map shows what local detail
+adds. It needs only gradients, and so works for any plugged-in agent.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from thoraxrl.agents.classifier import MAIN, Classifier
+from thoraxrl.agents.prefixes import Reports
+from thoraxrl.agents.views import Views
+from thoraxrl.agents.writer import Writer
+
+STEPS = 8
+
+
+def label_maps(classifier: Classifier, pixels: Tensor, labels: Sequence[int], head: str) -> np.ndarray:
+    """[labels, views, size, size] from 0 to 1, for one study's `pixels` [views, size, size]."""
+    return _maps(classifier, pixels, lambda path: getattr(classifier.team(path), head)[:, MAIN, list(labels)].sum(0))
+
+
+def sentence_maps(writer: Writer, pixels: Tensor, sentences: Sequence[Sequence[int]]) -> np.ndarray:
+    """[sentences, views, size, size]: what made each sentence of the report likely, given those before it."""
+    tokens = np.tile(np.concatenate(sentences), (STEPS, 1, 1))
+    reports = Reports(tokens, np.full((STEPS, 1), tokens.shape[-1]), pixels.device)
+    ends = list(accumulate(map(len, sentences)))
+
+    def log_probabilities(path: Views) -> Tensor:
+        surprise = F.cross_entropy(writer.logits(writer.encode(path), reports), reports.targets, reduction="none")
+        return -torch.stack([part.sum() for part in surprise.view(STEPS, -1).sum(0).tensor_split(ends[:-1])])
+
+    return _maps(writer, pixels, log_probabilities)
+
+
+@torch.enable_grad()
+def _maps(network: Classifier | Writer, pixels: Tensor, scores: Callable[[Views], Tensor]) -> np.ndarray:
+    with torch.no_grad():
+        features = network.backbone(Views(pixels, [len(pixels)])).data
+    detail = features - features.mean((0, 1, 2))
+    shares = (torch.arange(STEPS, device=pixels.device) + 0.5) / STEPS
+    path = (features - shares.view(-1, 1, 1, 1, 1) * detail).requires_grad_()
+    outputs = scores(Views(path.flatten(0, 1), [len(pixels)] * STEPS))
+    gradients = [torch.autograd.grad(output, path, retain_graph=True)[0].mean(0) for output in outputs]
+    coarse = (torch.stack(gradients) * detail).sum(-1).relu()
+    maps = F.interpolate(coarse, pixels.shape[-2:], mode="bicubic").relu()
+    return (maps / maps.amax((1, 2, 3), keepdim=True).clamp(min=1e-12)).cpu().numpy()

@@ -1,0 +1,43 @@
+"""The best report that ignores the image: common training sentences, chosen and ordered for BLEU-4 plus ROUGE-L."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+
+from thoraxrl.metrics.rouge import rouge_l
+from thoraxrl.metrics.bleu import bleu_counts, corpus_bleu
+from thoraxrl.metrics.reports import Reports
+from thoraxrl.metrics.tokens import Lexicon
+
+CANDIDATE_SENTENCES, MOST_REFERENCES, MOST_ROUNDS = 40, 600, 30
+
+Sentence = tuple[str, ...]
+
+
+def sentences_of(words: Sequence[str]) -> Iterator[Sentence]:
+    ends = [place + 1 for place, word in enumerate(words) if word == "." or place == len(words) - 1]
+    return (tuple(words[start:end]) for start, end in zip([0, *ends], ends, strict=False))
+
+
+def best_constant_report(training: Reports, references: Reports) -> list[str]:
+    """Add, replace or drop one sentence at a time, for as long as the score on `references` rises."""
+    common = [each for each, _ in Counter(chain(*map(sentences_of, training))).most_common(CANDIDATE_SENTENCES)]
+    references = references[:: -(-len(references) // MOST_REFERENCES)]
+    lexicon = Lexicon(chain(*common, *references))
+    wanted, first = lexicon.pack(references), np.zeros(len(references), np.int64)
+
+    def score(report: list[Sentence]) -> float:
+        written = lexicon.pack([list(chain(*report))]).take(first)
+        return corpus_bleu(bleu_counts(written, wanted).sum(0))[-1] + rouge_l(written, wanted).mean()
+
+    best: list[Sentence] = []
+    for _ in range(MOST_ROUNDS):
+        parts = [(best[:at], best[at + gap :]) for gap in (0, 1) for at in range(len(best) + 1 - gap)]
+        changed = [[*before, new, *after] for before, after in parts for new in common if new not in before + after]
+        challenger = max([*changed, *(before + after for before, after in parts)], key=score)
+        if score(challenger) <= score(best):
+            break
+        best = challenger
+    return list(chain(*best))

@@ -1,0 +1,1 @@
+"""Reading CheXpert's 14 observations out of a report."""

@@ -1,0 +1,36 @@
+"""What every finding labeller offers, be it ours or a user's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thoraxrl import plugins
+from thoraxrl.data.studies import ABSENT, OBSERVATIONS
+from thoraxrl.errors import UserError
+
+# Common enough in IU X-ray to measure, and coded there by the collection's own indexers.
+KEY_FINDINGS = ("Cardiomegaly", "Lung Opacity", "Pleural Effusion", "Atelectasis")
+
+
+class Labeller(ABC):
+    @abstractmethod
+    def __call__(self, reports: Sequence[str]) -> NDArray[np.int8]:
+        """[reports, 14], in the order of OBSERVATIONS: 1 present, -1 uncertain, 0 denied or not mentioned."""
+
+    def labels(self, reports: Sequence[str]) -> NDArray[np.int8]:
+        """The same, checked, and with each distinct report labelled once."""
+        rows = {report: row for row, report in enumerate(dict.fromkeys(reports))}
+        labels = np.asarray(self(list(rows)))
+        if labels.shape != (len(rows), len(OBSERVATIONS)) or (np.abs(labels) > 1).any():
+            raise UserError(f"{type(self).__name__} must return -1, 0 or 1 in an array [reports, 14].")
+        return labels.astype(np.int8)[[rows[report] for report in reports]]
+
+    def named(self, reports: Sequence[str]) -> NDArray[np.bool_]:
+        """For scoring, a finding that is suspected counts as named."""
+        return self.labels(reports) != ABSENT
+
+
+def make_labeller(name: str) -> Labeller:
+    return plugins.find("labellers", name, Labeller)()

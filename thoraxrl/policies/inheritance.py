@@ -1,0 +1,41 @@
+"""Building the network that training starts from: fresh, from an earlier run, or guided by a classifier."""
+
+from functools import partial
+from typing import Any
+
+from thoraxrl.agents.settings import Blueprint
+from thoraxrl.agents.transfer import carry_over
+from thoraxrl.errors import UserError
+from thoraxrl.policies.model_files import NETWORKS, load_model
+from thoraxrl.policies.recipe import Recipe
+
+
+def initial_network(recipe: Recipe, blueprint: Any) -> tuple[Any, list[str]]:
+    """The network, and an account of what it inherited."""
+    build, guide_run = NETWORKS[recipe.task], getattr(recipe, "guide", None)
+    source = load_model(recipe.init_from.run).network if recipe.init_from.run else None
+    inherits_backbone = bool(guide_run) or (source is not None and _same_backbone(source.blueprint, blueprint))
+    network, account = build(blueprint, not inherits_backbone), []
+    if source is not None:
+        if source.blueprint.backbone.name.partition(".")[0] != blueprint.backbone.name.partition(".")[0]:
+            del source.backbone  # Another architecture's weights may fit here and there, and would only do harm.
+        try:
+            lines = carry_over(source, network, partial(build, load_pretrained=False), recipe.init_from.parts)
+        except UserError as error:
+            raise UserError(f"Cannot start from {recipe.init_from.run}: {error}.") from None
+        account += [f"Starting from {recipe.init_from.run}.", *lines]
+    if guide_run:
+        if not hasattr(network, "guide"):
+            raise UserError(f"The writer '{blueprint.writer.name}' has no `guide` to put the classifier in.")
+        classifier = load_model(guide_run).network
+        network.backbone.load_state_dict(classifier.backbone.state_dict())
+        network.guide.team.load_state_dict(classifier.team.state_dict())
+        account.append(f"Guided by {guide_run}: its backbone and its agents are used, and stay as they are.")
+    return network, account
+
+
+def _same_backbone(one: Blueprint, other: Blueprint) -> bool:
+    return all(
+        a == b
+        for a, b in zip(*((x.backbone.name, x.backbone.options, x.images.size) for x in (one, other)), strict=True)
+    )
