@@ -18,6 +18,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from thoraxrl.agents.compute import Compute
 
+LONG_SECONDS = 15
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -77,7 +79,7 @@ def measure_apart(contender: Callable[[Setting], Job], setting: Setting, precisi
 
 
 def _measure(contender: Callable[[Setting], Job], setting: Setting) -> Measured:
-    """The median, after one run to warm up."""
+    """The median of three runs or more, or of fewer that are long, after one to warm up."""
     os.environ["THORAXRL_CACHE"] = str(setting.scratch / "cache")
     torch.set_num_threads(setting.threads)
     torch.manual_seed(0)
@@ -86,7 +88,7 @@ def _measure(contender: Callable[[Setting], Job], setting: Setting) -> Measured:
         job = contender(setting)
         (job.warm_up or job.run)()
         times, job.overhead.seconds = [], 0
-        while sum(times) < setting.seconds:
+        while sum(times) < setting.seconds or (len(times) < 3 and sum(times) < LONG_SECONDS):
             started = time.perf_counter()
             job.run()
             if on_gpu:

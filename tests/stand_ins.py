@@ -16,6 +16,7 @@ from thoraxrl.data.studies import Dataset, Study
 from thoraxrl.envs.classify import IGNORED, ClassificationEnv
 from thoraxrl.envs.report import ReportEnv
 from thoraxrl.envs.rewards import RewardTerm
+from thoraxrl.metrics.findings.labeller import Labeller
 
 
 class NegatedRewards(ClassificationEnv):
@@ -110,3 +111,8 @@ class FolderReader(Reader):
         files = sorted(path.rglob(self.pattern))
         studies = [Study(f.stem, f.stem, (str(f),), labels={"odd": 1} if n % 2 else {}) for n, f in enumerate(files)]
         return Dataset(path, "folder", tuple(studies), frozenset(["train"]), ("odd",))
+
+
+class AlarmistLabeller(Labeller):
+    def __call__(self, reports):
+        return np.ones((len(reports), 14), int)

@@ -2,12 +2,14 @@ from functools import partial
 
 import numpy as np
 import pytest
+import timm
 import torch
 from plain_writer import PlainWriter
 from support import quick_recipe
 
 from thoraxrl.agents.backbone import Backbone
 from thoraxrl.agents.classifier import Classifier
+from thoraxrl.agents.compute import Compute
 from thoraxrl.agents.decoding import GREEDY, beam_search, sample
 from thoraxrl.agents.prefixes import Reports
 from thoraxrl.agents.settings import Blueprint, ClassifierBlueprint, DecodingSettings, WriterBlueprint
@@ -38,6 +40,11 @@ def writer(request):
     return writer
 
 
+@pytest.fixture(params=[{"cpu"}, set()], ids=["compacting", "fixed shapes, as on a GPU"])
+def both_ways(request, monkeypatch):
+    monkeypatch.setattr("thoraxrl.agents.writer.COMPACTING_DEVICES", request.param)
+
+
 def plain_studies(writer, views):
     return [PlainWriter(writer).encode(pixels[None]) for pixels in views.data.split(views.counts)]
 
@@ -47,7 +54,7 @@ def as_lists(written):
 
 
 @torch.no_grad()
-def test_cached_greedy_and_sampled_decoding_equal_the_plain_equations(writer, views):
+def test_cached_greedy_and_sampled_decoding_equal_the_plain_equations(writer, views, both_ways):
     noise = np.random.default_rng(0).random((len(COUNTS), 5, STEPS))
     noise[:, 0] = GREEDY
     ours = as_lists(sample(writer, writer.look(views), noise))
@@ -59,7 +66,7 @@ def test_cached_greedy_and_sampled_decoding_equal_the_plain_equations(writer, vi
 
 @torch.no_grad()
 @pytest.mark.parametrize(("beams", "length_penalty"), [(2, 0), (3, 0), (3, 1), (10, 0.7)])
-def test_cached_beam_search_equals_the_plain_equations(writer, views, beams, length_penalty):
+def test_cached_beam_search_equals_the_plain_equations(writer, views, both_ways, beams, length_penalty):
     settings = DecodingSettings(beams=beams, length_penalty=length_penalty)
     ours = as_lists(beam_search(writer, writer.look(views), len(COUNTS), settings))
     search = partial(PlainWriter(writer).beam_search, beams=beams, length_penalty=length_penalty, steps=STEPS)
@@ -86,6 +93,25 @@ def test_teacher_forcing_on_shared_prefixes_has_the_plain_logits_and_gradients(w
     torch.testing.assert_close(ours, plain, atol=1e-4, rtol=1e-4)
     gradients = (torch.autograd.grad(each.square().mean(), list(writer.parameters())) for each in (ours, plain))
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+def test_bfloat16_agrees_with_float32(writer, views):
+    tokens, lengths = (
+        np.random.default_rng(0).integers(2, WORDS, (len(COUNTS), 1, STEPS)),
+        np.full((len(COUNTS), 1), STEPS),
+    )
+    reports, results = Reports(tokens, lengths, torch.device("cpu")), []
+    for precision in ("float32", "bfloat16"):
+        with Compute.choose("cpu", precision).autocast():
+            encoded = writer.look(views)
+            logits = writer.logits(encoded, reports).float()
+            with torch.no_grad():
+                state = writer.start(encoded, len(COUNTS), 1)
+                stepped = torch.stack([state.step(words, torch.arange(len(COUNTS))) for words in reports.inputs.T], 1)
+        gradients = torch.autograd.grad(logits.square().mean(), list(writer.parameters()))
+        results.append((logits, stepped.float(), torch.cat([each.flatten() for each in gradients])))
+    for exact, fast, tolerance in zip(*results, (0.05, 0.05, 0.1), strict=True):
+        assert 0 < (fast - exact).norm() / exact.norm() < tolerance
 
 
 @torch.no_grad()
@@ -123,3 +149,21 @@ def test_the_classifier_ignores_padding_and_every_agent_has_a_say(views):
     torch.testing.assert_close(torch.cat(alone), together.logits, atol=1e-5, rtol=1e-4)
     together.logits[:, 0].sum().backward()
     assert all(weight.grad.any() for weight in classifier.team.priors.parameters())
+
+
+def test_our_swin_is_timms():
+    options = {"embed_dim": 16, "depths": [2, 2], "num_heads": [2, 4], "window_size": 4, "drop_path_rate": 0}
+    name = "swin_tiny_patch4_window7_224"
+    ours = Backbone(
+        Blueprint.parse({"images": {"size": 64}, "backbone": {"name": name, "options": options}}), False
+    ).model
+    theirs, pixels = timm.create_model(name, img_size=64, num_classes=0, **options), torch.randn(3, 3, 64, 64)
+    for weight in ours.parameters():
+        weight.data.normal_(std=0.3)
+    theirs.load_state_dict(ours.state_dict())
+    outputs = [model.forward_features(pixels) for model in (ours, theirs)]
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
+    gradients = [
+        torch.autograd.grad(y.square().mean(), m.parameters()) for y, m in zip(outputs, (ours, theirs), strict=True)
+    ]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)

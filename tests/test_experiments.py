@@ -44,8 +44,10 @@ class TestEveryFile:
     @classmethod
     def own_cluster(cls, tmp_path_factory):
         # The Java METEOR would add ten seconds to each trial.
+        (java := tmp_path_factory.mktemp("bin") / "java").write_text("#!/bin/sh\nexit 1")
+        java.chmod(0o755)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("PATH", str(tmp_path_factory.mktemp("no-java")))
+            patch.setenv("PATH", str(java.parent), prepend=":")
             with local_cluster(num_cpus=1):
                 yield
 

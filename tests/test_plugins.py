@@ -20,6 +20,7 @@ def example_on_path(monkeypatch):
         ("prior", "thoraxrl_example.symmetry:SymmetryAgent"),
         ("writer", "stand_ins:RecurrentWriter"),
         ("writer", "memory"),
+        ("labeller", "stand_ins:AlarmistLabeller"),
         ("reader", "stand_ins:FolderReader"),
     ],
 )
@@ -65,3 +66,8 @@ def test_a_reader_with_options(few, tmp_path):
     thoraxrl.train("classify", few / "images", out=tmp_path, preset="tiny", set=QUICK["classify"] | reader)
     result = thoraxrl.evaluate(tmp_path)
     assert (result["studies"], list(result["labels"])) == (10, ["odd"])
+
+
+def test_a_labeller_takes_the_place_of_ours(runs):
+    labels = thoraxrl.evaluate(runs["report"], set={"labeller": "stand_ins:AlarmistLabeller"})["labels"]
+    assert {row["positives"] for row in labels.values()} == {7}

@@ -6,11 +6,12 @@ import sys
 from unittest.mock import patch
 
 import pytest
+import ray
 import yaml
 from support import QUICK, ROOT, as_flags, history, wait_for
 
 import thoraxrl
-from thoraxrl.errors import UserError
+from thoraxrl.errors import TrainingError, UserError
 from thoraxrl.runs.cluster import local_cluster
 from thoraxrl.runs.search.folder import SearchFolder
 from thoraxrl.runs.search.space import Search
@@ -84,6 +85,13 @@ class TestOnOneCluster:
             (1e30, "failed"),
         ]
         assert "not finite" in result["errors"][0]
+
+    def test_a_busy_cluster_is_not_awaited_for_ever(self, few, tmp_path):
+        held = ray.util.placement_group([{"CPU": 2}])
+        ray.get(held.ready())
+        with pytest.raises(TrainingError, match="No trial could start"):
+            tune(tmp_path, few, space={"td.discount": [0]}, set={"hardware.wait_seconds": 1})
+        ray.util.remove_placement_group(held)
 
     def test_pbt_copies_the_better_trial_into_the_worse(self, few, tmp_path):
         settings = {"td.epochs": 14, "priors.epochs": 0}

@@ -12,8 +12,12 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from thoraxrl.agents.googlenet import GoogLeNet
 from thoraxrl.agents.settings import BackboneSettings, Blueprint
+from thoraxrl.agents.swin import use_our_attention
 from thoraxrl.agents.views import Views
 from thoraxrl.errors import UserError, suggest
+
+# In larger pieces the activations leave the processor's cache, and each comes from the system as fresh pages.
+PIXELS_AT_ONCE_ON_CPU = 8 * 224**2
 
 
 class Backbone(nn.Module):
@@ -33,7 +37,9 @@ class Backbone(nn.Module):
         """Pixels become features `[views, rows, columns, channels]`; cached features pass through."""
         if not views.are_pixels:
             return views
-        features = self.model.forward_features(self._normalised(views.data))
+        pieces = math.ceil(views.data.numel() / PIXELS_AT_ONCE_ON_CPU) if views.data.is_cpu else 1
+        pixels = views.data.tensor_split(min(pieces, len(views.data)))
+        features = torch.cat([self.model.forward_features(self._normalised(piece)) for piece in pixels])
         if features.ndim == 3:  # a sequence, perhaps led by class tokens
             features = features[:, getattr(self.model, "num_prefix_tokens", 0) :]
             side = math.isqrt(features.shape[1])
@@ -100,6 +106,7 @@ def _create_model(settings: BackboneSettings, size: int, load_pretrained: bool) 
             f"{settings.weights or 'the internet'}: {cause}\n"
             "Fetch them on a machine that can, and name the file with --set backbone.weights=FILE."
         ) from None
+    use_our_attention(model)
     for unused in ("head", "pre_logits"):  # VGG's classifier alone has 120 million weights
         if hasattr(model, unused):
             setattr(model, unused, nn.Identity())

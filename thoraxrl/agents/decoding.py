@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from thoraxrl.agents.settings import DecodingSettings
-from thoraxrl.agents.writer import Writer
+from thoraxrl.agents.writer import Writer, compacts
 from thoraxrl.data.vocabulary import END
 
 GREEDY = -1.0
+TOKENS_BETWEEN_CHECKS = 8
 
 
 class Written(NamedTuple):
@@ -38,17 +39,25 @@ def sample(writer: Writer, encoded: Any, noise: np.ndarray) -> Written:
     all_greedy = bool((noise == GREEDY).all())
     state = writer.start(encoded, studies, tries)
     tokens = torch.full((studies * tries, steps), END, device=device)
-    rows = torch.arange(len(tokens), device=device)
-    chosen = tokens[:, 0].clone()
+    chosen, unfinished = tokens[:, 0].clone(), torch.ones(len(tokens), dtype=torch.bool, device=device)
     for step in range(steps):
-        logits = writer.allowed(state.step(chosen, rows))
-        chosen = logits.argmax(-1) if all_greedy else _draw(logits, draws[rows, step])
-        tokens[rows, step] = chosen
-        unfinished = (chosen != END).nonzero()[:, 0]
-        rows, chosen = rows[unfinished], chosen[unfinished]
-        if not len(rows):
+        if (rows := _rows_to_run(unfinished, step)) is None:
             break
+        logits = writer.allowed(state.step(chosen[rows], rows))
+        chosen[rows] = logits.argmax(-1) if all_greedy else _draw(logits, draws[rows, step])
+        tokens[:, step] = chosen.masked_fill_(~unfinished, END)
+        unfinished = chosen != END
     return _written(tokens.view(studies, tries, steps))
+
+
+def _rows_to_run(unfinished: Tensor, step: int) -> Tensor | None:
+    """None once every report has ended. On a GPU that is only asked now and then, and all rows run meanwhile."""
+    if compacts(unfinished.device):
+        rows = unfinished.nonzero()[:, 0]
+        return rows if len(rows) else None
+    if step % TOKENS_BETWEEN_CHECKS == TOKENS_BETWEEN_CHECKS - 1 and not unfinished.any():
+        return None
+    return torch.arange(len(unfinished), device=unfinished.device)
 
 
 def _draw(logits: Tensor, noise: Tensor) -> Tensor:
@@ -69,14 +78,13 @@ def beam_search(writer: Writer, encoded: Any, studies: int, settings: DecodingSe
     scores[first_row] = 0
     unfinished = scores == 0
     for step in range(steps):
-        rows = unfinished.nonzero()[:, 0]
-        if not len(rows):
+        if (rows := _rows_to_run(unfinished, step)) is None:
             break
         log_probabilities = writer.allowed(state.step(chosen[rows], rows)).log_softmax(-1)
         words = log_probabilities.shape[1]
         extended = log_probabilities.new_full((len(scores), words), -torch.inf)
         extended[:, END] = scores
-        extended[rows] = scores[rows, None] + log_probabilities
+        extended[rows] = torch.where(unfinished[rows, None], scores[rows, None] + log_probabilities, extended[rows])
         lengths = lengths + unfinished
         ranked = extended / lengths.clamp(min=1)[:, None] ** settings.length_penalty
         best = ranked.view(studies, -1).topk(beams).indices

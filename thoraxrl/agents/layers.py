@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from thoraxrl.agents.settings import TransformerSettings
 from thoraxrl.agents.views import Patches
 
+FEW_QUERIES = 8
+
 
 def split_heads(tokens: Tensor, heads: int) -> Tensor:
     """[batch, length, width] to [batch, heads, length, width / heads]."""
@@ -19,14 +21,33 @@ def merge_heads(tokens: Tensor) -> Tensor:
     return tokens.transpose(-3, -2).flatten(-2)
 
 
+def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None, causal: bool = False) -> Tensor:
+    """Fused, except where the CPU's bfloat16 kernel is the slow way. `bias` is added to the scores."""
+    fused = F.scaled_dot_product_attention
+    if not (query.is_cpu and query.dtype == torch.bfloat16):
+        return fused(query, key, value, bias if bias is None else bias.to(query.dtype), is_causal=causal)
+    if query.shape[-2] <= FEW_QUERIES:  # For so few it spends its time repacking the keys.
+        with torch.autocast("cpu", enabled=False):
+            return attention(query.float(), key.float(), value.float(), bias, causal)
+    scores = _scores(query, key)  # Its backward pass takes five times as long as that of these products.
+    if causal:
+        bias = scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
+    return (scores if bias is None else scores.add_(bias)).softmax(-1) @ value
+
+
+def padding_bias(mask: Tensor | None) -> Tensor | None:
+    """From [batch, keys], true for real keys."""
+    return None if mask is None else torch.where(mask[:, None, None], 0.0, -torch.inf)
+
+
+def _scores(query: Tensor, key: Tensor) -> Tensor:
+    return (query * query.shape[-1] ** -0.5) @ key.mT
+
+
 def self_attention(projected: Tensor, heads: int, mask: Tensor | None = None, causal: bool = False) -> Tensor:
     """`projected` holds the queries, keys and values side by side."""
     query, key, value = (split_heads(part, heads) for part in projected.chunk(3, -1))
-    return merge_heads(F.scaled_dot_product_attention(query, key, value, key_mask(mask), is_causal=causal))
-
-
-def key_mask(mask: Tensor | None) -> Tensor | None:
-    return None if mask is None else mask[:, None, None]
+    return merge_heads(attention(query, key, value, padding_bias(mask), causal))
 
 
 def feed_forward(settings: TransformerSettings) -> nn.Sequential:
@@ -49,11 +70,11 @@ class Context(NamedTuple):
     def attend(self, queries: Tensor) -> Tensor:
         """`queries` is [studies, any number, width]."""
         queries = split_heads(queries, self.keys.shape[1])
-        return merge_heads(F.scaled_dot_product_attention(queries, self.keys, self.values, key_mask(self.mask)))
+        return merge_heads(attention(queries, self.keys, self.values, padding_bias(self.mask)))
 
     def weights(self, queries: Tensor) -> Tensor:
         """[studies, heads, queries, patches], for studies with no padding. Fused attention does not give them."""
-        return (split_heads(queries, self.keys.shape[1]) @ self.keys.mT / self.keys.shape[-1] ** 0.5).softmax(-1)
+        return _scores(split_heads(queries, self.keys.shape[1]), self.keys).softmax(-1)
 
 
 class CrossAttention(nn.Module):

@@ -9,12 +9,20 @@ from torch import Tensor, nn
 
 from thoraxrl.agents.backbone import Backbone
 from thoraxrl.agents.guide import Guide
-from thoraxrl.agents.layers import Context, CrossAttention, feed_forward, learnt_codes, self_attention, split_heads
+from thoraxrl.agents.layers import (
+    Context,
+    CrossAttention,
+    attention,
+    feed_forward,
+    learnt_codes,
+    self_attention,
+    split_heads,
+)
 from thoraxrl.agents.memory import NormConditioner, RelationalMemory, conditional_norm
 from thoraxrl.agents.prefixes import Reports, Slots
 from thoraxrl.agents.settings import WriterBlueprint, WriterSettings
 from thoraxrl.agents.views import Patches, Views
-from thoraxrl.agents.writer import Writer
+from thoraxrl.agents.writer import Writer, compacts
 
 NORMS_PER_LAYER = 3
 
@@ -141,39 +149,47 @@ class MemoryWriter(Writer):
 
 
 class CachedDecoding:
-    """The keys, values and memory of the words so far. Rows with equal prefixes share one memory."""
+    """The keys, values and memory of the words so far. Where it pays, rows with equal prefixes share one memory."""
 
     def __init__(self, writer: MemoryWriter, contexts: list[Context], rows: int) -> None:
+        if contexts[0].keys.is_cpu:  # `attention` would otherwise convert them again for each token.
+            contexts = [Context(each.keys.float(), each.values.float(), each.mask) for each in contexts]
         self._writer, self._contexts, self._rows = writer, contexts, rows
         _, heads, _, head_width = contexts[0].keys.shape
         steps = writer.blueprint.text.max_tokens
         self._cache = contexts[0].keys.new_empty(len(contexts), 2, rows, heads, steps, head_width)
         self._memories = None if writer.memory is None else writer.memory.initial()
         self._prefix_of_row = torch.zeros(rows, dtype=torch.long, device=self._cache.device)
-        self._position = 0
+        self._compacts, self._position = compacts(self._cache.device), 0
 
     def step(self, previous: Tensor, rows: Tensor) -> Tensor:
         writer, position, slots = self._writer, self._position, Slots(rows, self._rows)
-        kinds = writer.embedding.num_embeddings
-        edges, prefixes = torch.unique(self._prefix_of_row[rows] * kinds + previous, return_inverse=True)
+        parents, prefixes = self._prefix_of_row[rows], rows
+        if self._compacts:
+            kinds = writer.embedding.num_embeddings
+            edges, prefixes = torch.unique(parents * kinds + previous, return_inverse=True)
+            parents, previous = edges // kinds, edges % kinds
         self._prefix_of_row[rows] = prefixes
-        words = writer.embed(edges % kinds, position)
+        words = writer.embed(previous, position)
         if writer.memory is not None and self._memories is not None:
-            self._memories = writer.memory(self._memories[edges // kinds], words)
+            self._memories = writer.memory(self._memories.index_select(0, parents), words)
 
         def attend_to_words(layer: int, projected: Tensor) -> Tensor:
             parts = split_heads(slots.pad(projected).view(self._rows, 3, 1, -1), writer.settings.heads)
             self._cache[layer, :, :, :, position : position + 1] = parts[:, 1:].transpose(0, 1)
             keys, values = self._cache[layer, :, :, :, : position + 1]
-            return slots.unpad(F.scaled_dot_product_attention(parts[:, 0], keys, values))
+            return slots.unpad(attention(parts[:, 0], keys, values))
 
         self._position += 1
         return writer.decode(words, self._memories, prefixes, attend_to_words, self._contexts, slots)
 
     def reorder(self, parents: Tensor) -> None:
-        moved = (parents != torch.arange(self._rows, device=parents.device)).nonzero()[:, 0]
         filled = self._cache[..., : self._position, :]
-        filled[:, :, moved] = filled[:, :, parents[moved]]
+        if self._compacts:
+            moved = (parents != torch.arange(self._rows)).nonzero()[:, 0]
+            filled.index_copy_(2, moved, filled.index_select(2, parents[moved]))
+        else:
+            filled.copy_(filled[:, :, parents])
         self._prefix_of_row = self._prefix_of_row[parents]
 
 

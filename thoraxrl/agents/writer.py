@@ -14,12 +14,20 @@ from thoraxrl.agents.settings import WriterBlueprint
 from thoraxrl.agents.views import Views
 from thoraxrl.data.vocabulary import END, UNKNOWN
 
+# Dropping finished rows and merging equal prefixes needs the tokens on the host. A GPU would lose more by
+# waiting for them than it saved, so there every shape stays fixed.
+COMPACTING_DEVICES = {"cpu"}
+
+
+def compacts(device: torch.device) -> bool:
+    return device.type in COMPACTING_DEVICES
+
 
 class DecodingState(Protocol):
     """Reports being written, `tries` rows for each study."""
 
     def step(self, previous: Tensor, rows: Tensor) -> Tensor:
-        """Feed each of the unfinished `rows` its `previous` token, and return their logits for the next."""
+        """Feed each of `rows` its `previous` token, and return their logits for the next."""
 
     def reorder(self, parents: Tensor) -> None:
         """Make each row continue from the row `parents` names, which is of the same study."""

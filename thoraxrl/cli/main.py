@@ -213,7 +213,7 @@ def score(
 
 @app.command()
 def check(
-    kind: Annotated[str, Argument(help="environment, reward, prior, writer or reader.")],
+    kind: Annotated[str, Argument(help="environment, reward, prior, writer, reader or labeller.")],
     name: Annotated[str, Argument(help="An entry point or module:Name.")],
     data: OptionalData = None,
     set: Set = None,

@@ -6,9 +6,9 @@ from itertools import chain
 
 import numpy as np
 
-from thoraxrl.metrics.rouge import rouge_l
 from thoraxrl.metrics.bleu import bleu_counts, corpus_bleu
 from thoraxrl.metrics.reports import Reports
+from thoraxrl.metrics.rouge import rouge_l
 from thoraxrl.metrics.tokens import Lexicon
 
 CANDIDATE_SENTENCES, MOST_REFERENCES, MOST_ROUNDS = 40, 600, 30

@@ -13,6 +13,7 @@ from thoraxrl.policies.settings import AugmentSettings
 
 # The most that `jitter` changes: turn (radians), zoom, two shifts (of half the image), contrast, brightness.
 JITTER = np.array([0.12, 0.1, 0.1, 0.1, 0.15, 0.08])
+VIEWS_AT_ONCE_ON_CPU = 4  # so that the sampling grid stays in the cache
 MEAN_ZOOM = 0.93  # Slightly in, so that little of the border is invented.
 
 
@@ -25,7 +26,9 @@ def augment(views: Views, settings: AugmentSettings, generators: Sequence[np.ran
         pixels = torch.where(torch.from_numpy(mirrored).to(pixels.device)[:, None, None], pixels.flip(-1), pixels)
     if settings.kind == "jitter":
         draws = np.concatenate([random.uniform(-1, 1, (count, len(JITTER))) for random, count in studies])
-        pixels = _jitter(pixels, torch.from_numpy(draws * JITTER).to(pixels.device, torch.float32))
+        changes = torch.from_numpy(draws * JITTER).to(pixels.device, torch.float32)
+        piece = VIEWS_AT_ONCE_ON_CPU if pixels.is_cpu else len(pixels)
+        pixels = torch.cat(list(map(_jitter, pixels.split(piece), changes.split(piece))))
     elif settings.kind == "randaugment":
         seeds = np.concatenate([random.integers(2**62, size=count) for random, count in studies])
         pixels = _rand_augment(pixels, seeds.tolist())
@@ -37,9 +40,9 @@ def _jitter(pixels: Tensor, changes: Tensor) -> Tensor:
     cosine, sine = (MEAN_ZOOM + zoom) * turn.cos(), (MEAN_ZOOM + zoom) * turn.sin()
     size = pixels.shape[-1]
     x = (2 * torch.arange(size, device=pixels.device) + 1) / size - 1
-    y = x[:, None]
-    grid = torch.stack([(cosine * x + across) - sine * y, (sine * x + down) + cosine * y], dim=-1)
-    moved = F.grid_sample(pixels[:, None].float(), grid, align_corners=False)[:, 0]
+    turned, shift = torch.stack([cosine, sine], 1), torch.stack([across, down], 1)
+    grid = (turned * x + shift) + torch.stack([-sine, cosine], 1) * x[:, None]  # [views, 2, size, size]
+    moved = F.grid_sample(pixels[:, None].float(), grid.permute(0, 2, 3, 1), align_corners=False)[:, 0]
     return moved.mul_(1 + contrast).add_(255 * brightness - 127.5 * contrast).clamp_(0, 255)
 
 

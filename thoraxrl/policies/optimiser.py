@@ -27,6 +27,7 @@ class StageOptimiser:
 
     def prepare(self, stage: Stage, update: int, updates: int) -> None:
         """The rates come from the recipe at each update, so a restored run obeys its new recipe at once."""
+        self.adam.zero_grad()  # Now, so that they are not still held while the activations peak.
         if update == 0:
             self.adam.state.clear()  # The moments of another loss are on another scale.
         rate, self._clip = stage.rate(update, updates), stage.gradient_clip

@@ -16,6 +16,7 @@ from thoraxrl.data.settings import DataSettings
 from thoraxrl.envs.batch import EnvBatch, Key
 from thoraxrl.errors import UserError, first_few, suggest
 from thoraxrl.files import PathLike
+from thoraxrl.metrics.findings.labeller import make_labeller
 from thoraxrl.policies.model_files import NETWORKS
 from thoraxrl.policies.task import Task
 from thoraxrl.policies.tasks import task_of
@@ -106,6 +107,12 @@ def _check_reader(name: str, trial: Trial) -> None:
     task.blueprint(task.env_maker("train")())
 
 
+def _check_labeller(name: str, trial: Trial) -> None:
+    reports, labeller = ["The heart is enlarged.", "No pleural effusion.", ""], make_labeller(name)
+    if not np.array_equal(labeller.labels(reports)[:1], labeller.labels(reports[:1])):
+        raise UserError(f"The labeller '{name}' must give a report the same labels, whatever its batch.")
+
+
 def _network(task: Task[Any, Any]) -> tuple[Any, Views]:
     size = task.recipe.images.size
     network = NETWORKS[task.recipe.task](task.blueprint(task.env_maker("train")()), load_pretrained=False).eval()
@@ -133,4 +140,5 @@ CHECKS = {
     "prior": _check_prior,
     "writer": _check_writer,
     "reader": _check_reader,
+    "labeller": _check_labeller,
 }

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
@@ -17,6 +18,7 @@ from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 from ray.tune.search import ConcurrencyLimiter, Repeater
 from ray.tune.search.optuna import OptunaSearch
 
+from thoraxrl.errors import TrainingError
 from thoraxrl.progress import console, say
 from thoraxrl.runs.search.plan import Plan
 from thoraxrl.runs.search.space import Dimension, point_name
@@ -29,7 +31,17 @@ OPTUNA_RANDOM_POINTS = 5
 class Reporter(tune.Callback):
     def __init__(self, plan: Plan, trials: int) -> None:
         self._metric, self._trials = plan.search.ranked_by, trials
+        self._patience, self._last_busy = plan.base.hardware.wait_seconds, time.monotonic()
         self.ended = 0
+
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        """Tune would wait for ever on a cluster that others keep busy."""
+        if any(trial.status == trial.RUNNING for trial in trials):
+            self._last_busy = time.monotonic()
+        elif time.monotonic() - self._last_busy > self._patience:
+            raise TrainingError(
+                f"No trial could start for {self._patience:g} s. To wait longer, raise hardware.wait_seconds."
+            )
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self.ended += 1
