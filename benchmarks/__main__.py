@@ -22,6 +22,7 @@ COMPARISONS = {
     "classify_step": (classifier.our_step, classifier.plain_step),
     "reward": (reward.ours, reward.nltk_and_rouge_score),
     "data_epoch": (data.our_epoch, data.decoding_epoch),
+    "cache_build": (data.our_cache_build, data.pillow_loop),
 }
 
 

@@ -1,4 +1,4 @@
-"""One epoch over 256 PNGs of 1024 px, in batches of 32 at 224 px."""
+"""An epoch over 256 PNGs of 1024 px, and the first decoding of 32 JPEGs of 3000 by 2500, both to 224 px."""
 
 import json
 from pathlib import Path
@@ -9,26 +9,33 @@ from PIL import Image
 
 from benchmarks.measure import Job, Setting
 from benchmarks.workload import algorithm_for, learner_of
+from thoraxrl.data.cache import PixelCache
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.policies.learner import Work
 
 IMAGES, BATCH, SIZE = 256, 32, 224
 
 
-def _pngs(setting: Setting) -> list[Path]:
+def _enlarged(setting: Setting, count: int, shape: tuple[int, int], suffix: str, **saving: int) -> list[Path]:
     """The workload's radiographs enlarged, with a little grain, without which they would decode too easily."""
-    folder, random = setting.scratch / "large", np.random.default_rng(0)
-    files = [folder / f"{number}.png" for number in range(IMAGES + 1)]
+    folder, random = setting.scratch / suffix, np.random.default_rng(0)
+    files = [folder / f"{number}.{suffix}" for number in range(count + 1)]
     if not folder.exists():
         folder.mkdir()
         for file, study in zip(files, read_dataset(setting.data / "classify").split("train"), strict=False):
-            pixels = np.array(Image.open(study.images[0]).convert("L").resize((1024, 1024)))
-            Image.fromarray(pixels + (random.random(pixels.shape) < 0.5) * (pixels < 255).view(np.uint8)).save(
-                file, compress_level=1
-            )
+            pixels = np.array(Image.open(study.images[0]).convert("L").resize(shape)).clip(max=252)
+            Image.fromarray(pixels + random.integers(4, size=pixels.shape, dtype=np.uint8)).save(file, **saving)
         entries = [{"id": file.stem, "image_path": file.name, "finding_labels": ["a"]} for file in files]
         (folder / "annotation.json").write_text(json.dumps({"train": entries[1:], "val": entries[:1], "test": []}))
     return files[1:]
+
+
+def _pngs(setting: Setting) -> list[Path]:
+    return _enlarged(setting, IMAGES, (1024, 1024), "png", compress_level=1)
+
+
+def _jpegs(setting: Setting) -> list[Path]:
+    return _enlarged(setting, BATCH, (3000, 2500), "jpg", quality=95)
 
 
 def our_epoch(setting: Setting) -> Job:
@@ -61,3 +68,14 @@ def decoding_epoch(setting: Setting) -> Job:
             torch.from_numpy(np.stack(list(images))).to(setting.compute.device)
 
     return Job(epoch)
+
+
+def our_cache_build(setting: Setting) -> Job:
+    """It uses every core, whatever --threads says."""
+    studies = read_dataset(_jpegs(setting)[0].parent).split("train")
+    return Job(lambda: PixelCache(studies, SIZE).file.unlink())
+
+
+def pillow_loop(setting: Setting) -> Job:
+    files = _jpegs(setting)
+    return Job(lambda: [np.array(Image.open(file).convert("L").resize((SIZE, SIZE))) for file in files])

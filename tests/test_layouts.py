@@ -130,6 +130,7 @@ def changed(column, change):
         changed(1, lambda cell: cell.replace("/", "\\").upper()),
         changed(1, lambda cell: f"D:\\export\\{cell}"),
         changed(1, lambda cell: unicodedata.normalize("NFD", cell).removesuffix(".png")),
+        changed(0, lambda cell: chr(ord(cell) + 0xFEE0)),
         changed(3, lambda cell: f"{cell}.0"),
         changed(3, {"0": "No", "1": "yes"}.get),
         changed(3, {"0": "", "1": "TRUE"}.get),

@@ -26,7 +26,7 @@ def test_both_protocols(report, default, published):
 
 
 def test_typography_does_not_change_the_words():
-    assert tokenise("The patient\u2019s\u00a0e\u0301panchement") == tokenise("the patient's \u00e9panchement.")
+    assert tokenise("The patient\u2019s\u00a0e\u0301panche\u00adment\0") == tokenise("the patient's \u00e9panchement.")
 
 
 def test_a_report_survives_cleaning():

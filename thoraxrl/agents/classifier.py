@@ -15,6 +15,7 @@ from thoraxrl.agents.settings import ClassifierBlueprint
 from thoraxrl.agents.views import Views
 
 MAIN = 0
+FIRST_LOGIT = -2.0  # Findings are rare, and a bias that starts at 0 takes most of a short run to learn that.
 
 
 class Verdicts(NamedTuple):
@@ -34,7 +35,7 @@ class LabelHeads(nn.Module):
     def __init__(self, width: int, labels: int) -> None:
         super().__init__()
         self.weight = learnt_codes(labels, 3, width)
-        self.bias = nn.Parameter(torch.zeros(labels, 3))
+        self.bias = nn.Parameter(torch.tensor([FIRST_LOGIT, 0, 0]).repeat(labels, 1))
 
     def forward(self, evidence: Tensor) -> Tensor:
         """[studies, labels, 3], summed in float32: bfloat16 would tie the scores of many studies."""

@@ -1,5 +1,6 @@
 """The `thoraxrl` command."""
 
+import io
 import json
 import sys
 from collections.abc import Callable
@@ -224,8 +225,10 @@ def check(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A report may hold letters that the terminal lacks.
     try:
         app(arguments, prog_name="thoraxrl")
     except (UserError, TrainingError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        show.line(f"Error: {error}", sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 from thoraxrl.runs.result_tables import (
     Table,
@@ -21,9 +21,9 @@ CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 PROBLEMS_SHOWN = 50
 
 
-def line(text: str = "") -> None:
+def line(text: str = "", file: TextIO | None = None) -> None:
     """Users' text must not be able to steer the terminal."""
-    print(CONTROL_CHARACTERS.sub("?", text))
+    print(CONTROL_CHARACTERS.sub("?", text), file=file)
 
 
 def show_table(table: Table) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from functools import lru_cache
 
 from thoraxrl.data.studies import ABSENT, PRESENT, UNCERTAIN, name_key
@@ -21,22 +22,27 @@ VIEW_NAMES = {"ll": "LATERAL", "rl": "LATERAL", "lat": "LATERAL", "posteroanteri
 AGE_UNITS = {"d": 365, "w": 52, "m": 12}
 
 
+def _plain(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).casefold()
+
+
 def without_zero_decimals(cell: str) -> str:
     return re.sub(r"(?<=\d)[.,]0+$", "", cell)
 
 
 def identifier(cell: str) -> str:
     """One patient is 00017 in one table and 17 or 17.0 once a spreadsheet has saved it."""
+    cell = _plain(cell)
     if cell.isdigit():
         return cell.lstrip("0") or "0"
     whole = re.fullmatch(r"0*(\d+)[.,]0+", cell)
-    return whole[1] if whole else cell.casefold()
+    return whole[1] if whole else cell
 
 
 @lru_cache(maxsize=1024)
 def label_value(cell: str) -> int | None:
     """None for a cell that is no label."""
-    return LABEL_VALUES.get(without_zero_decimals(cell.casefold()))
+    return LABEL_VALUES.get(without_zero_decimals(_plain(cell)))
 
 
 @lru_cache(maxsize=1024)
@@ -52,7 +58,7 @@ def sex_name(cell: str) -> str:
 @lru_cache(maxsize=1024)
 def age_in_years(cell: str) -> float | None:
     """58, 58.0, or DICOM's 058Y and 006M."""
-    match = re.fullmatch(r"(\d+(?:[.,]\d+)?) ?([a-z]?)[a-z]*", cell.casefold())
+    match = re.fullmatch(r"(\d+(?:[.,]\d+)?(?:e[-+]?\d+)?) ?([a-z]?)[a-z]*", _plain(cell))
     return float(match[1].replace(",", ".")) / AGE_UNITS.get(match[2], 1) if match else None
 
 

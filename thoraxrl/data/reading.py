@@ -32,6 +32,8 @@ def read_dataset(path: PathLike, settings: DataSettings | None = None) -> Datase
     reader.settings = settings
     with _without_collection():
         dataset = _with_leaks(complete_splits(reader.read(source), settings), reader.OFFICIAL)
+        if not (dataset.studies or dataset.problems or dataset.gaps):
+            raise UserError(f"{dataset.source} lists no studies.")
         return replace(_with_labels(limited(dataset, settings), settings), skip_problems=settings.skip_problems)
 
 

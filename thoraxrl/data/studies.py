@@ -1,6 +1,7 @@
 """What every layout is read into."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -38,7 +39,7 @@ SKIP_ADVICE = "`thoraxrl inspect` lists every problem. To go on without these st
 
 def name_key(name: str) -> str:
     """A column or label name without its letter case, spacing and punctuation."""
-    return re.sub(r"[\W_]+", "", name).casefold()
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def label_key(name: str) -> str:

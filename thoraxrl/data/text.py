@@ -11,6 +11,7 @@ UNKNOWN_WORD = "<unk>"
 _TYPOGRAPHY = str.maketrans(
     {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2010": "-", "\u2013": "-", "\u2044": "/"}
 )
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f\xad\u200b-\u200f\ufeff]")
 _LIST_NUMBER = re.compile(r"(?:^|(?<=[.:]\s))\s*\d{1,2}[.)](?=\s+[^\W\d])")
 _TOKEN = re.compile(r"<unk>|(?:(?<![\w.])\.(?=\d))?\w+(?:(?:[-/']|(?<=\d)[.,:](?=\d))\w+)*|[^\w\s]")
 
@@ -29,7 +30,7 @@ def tokenise(report: str, protocol: Protocol = "default") -> list[str]:
 
 def _default_tokens(report: str) -> list[str]:
     """Lower-case words, numbers and punctuation. Only list numbers and repeated full stops are lost."""
-    text = " ".join(unicodedata.normalize("NFKC", report).translate(_TYPOGRAPHY).lower().split())
+    text = " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", report)).translate(_TYPOGRAPHY).lower().split())
     tokens: list[str] = []
     for token in _TOKEN.findall(_LIST_NUMBER.sub(" ", text)):
         if token != "." or (tokens and tokens[-1] != "."):

@@ -100,7 +100,8 @@ class RolloutLearner(TorchLearner):
 
     def _make_module(self) -> Any:
         hardware = self.recipe.hardware
-        self.compute = Compute.choose(self._device if self.config.num_learners else hardware.device, hardware.precision)
+        own_choice = "cpu" if hardware.gpus_per_learner == 0 else hardware.device
+        self.compute = Compute.choose(self._device if self.config.num_learners else own_choice, hardware.precision)
         self._device = self.compute.device
         return super()._make_module()
 

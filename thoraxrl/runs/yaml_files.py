@@ -38,7 +38,7 @@ def parse_yaml(text: str, source: object) -> Any:
 
 
 def read_yaml(path: PathLike) -> dict[str, Any]:
-    values = parse_yaml(read_text(Path(path).expanduser()), path) or {}
+    values = parse_yaml(read_text(Path(path).expanduser()), path)
     if not isinstance(values, dict):
         raise UserError(f"{path} must hold settings as 'name: value' lines.")
     version = values.pop("format_version", FORMAT_VERSION)

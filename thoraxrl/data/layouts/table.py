@@ -56,9 +56,9 @@ class TableReader(Reader):
     def _add(self, id: str, rows: Sequence[Row]) -> None:
         place, roles, collector = f"line {rows[0].line}", self._columns.roles, self._collector
         split_name = self._cell(rows[0], "split") if "split" in roles else "train"
-        split = SPLIT_NAMES.get(split_name.casefold(), "train")
+        split = SPLIT_NAMES.get(name_key(split_name), "train")
         try:
-            if split_name.casefold() not in SPLIT_NAMES:
+            if name_key(split_name) not in SPLIT_NAMES:
                 raise LookupError(f"'{split_name}' is not a split. {suggest(split_name, SPLITS)}")
             self._splits.add(split)
             values = {

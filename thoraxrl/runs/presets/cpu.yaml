@@ -12,4 +12,4 @@ classify:
   backbone: {name: swin_tiny_patch4_window7_224.ms_in1k}
   augment: {kind: jitter}
   priors: {epochs: 1, batch_size: 32, learning_rate: 1e-3, backbone_factor: 0}
-  td: {epochs: 4, batch_size: 16, learning_rate: 5e-4, backbone_factor: 0.2, exploration: per_label, replay_ratio: 0.5}
+  td: {epochs: 5, batch_size: 16, learning_rate: 5e-4, backbone_factor: 0.2, exploration: per_label, replay_ratio: 0.5}

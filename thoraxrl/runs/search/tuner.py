@@ -80,7 +80,7 @@ def run_trials(plan: Plan) -> list[str]:
         ),
     )
     # Plug-ins and relative paths are found from the user's directory, so trials must stay in it.
-    switches = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_CHDIR_TO_TRIAL_DIR": "0"}
+    switches = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_CHDIR_TO_TRIAL_DIR": "0", "RAY_AIR_NEW_OUTPUT": "0"}
     with patch.dict(os.environ, switches), _terminate_as_interrupt(), redirect_stdout(console.file):
         results = tuner.fit()
     shutil.rmtree(plan.folder.scratch, ignore_errors=True)

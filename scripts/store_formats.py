@@ -1,0 +1,70 @@
+"""Store very small runs and a search in today's formats, for tests/test_stored_formats.py to keep opening.
+
+python scripts/store_formats.py tests/stored/vN
+
+Run it once for each new format version. It starts a local Ray cluster.
+"""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from PIL import Image
+
+import thoraxrl
+from thoraxrl.data.phantoms import write_phantoms
+from thoraxrl.runs.folder import RunFolder
+
+SWIN = {"patch_size": 4, "embed_dim": 8, "depths": [2], "num_heads": [2], "window_size": 2, "drop_path_rate": 0}
+NETWORK = {"width": 16, "heads": 2, "feed_forward": 16}
+COMMON = {
+    "images.size": 16,
+    "backbone": {"name": "swin_tiny_patch4_window7_224", "options": SWIN},
+    "hardware.precision": "float32",
+    "checkpoints": {"every_seconds": 0, "keep": 3},
+}
+STAGE = {"batch_size": 4, "learning_rate": 1e-2}
+WRITER = {
+    "writer": NETWORK,
+    "decoding.beams": 2,
+    "cross_entropy": STAGE | {"epochs": 12},
+    "policy_gradient.batch_size": 4,
+}
+CLASSIFIER = {"classifier": NETWORK, "priors.epochs": 1, "td": STAGE | {"epochs": 2}}
+RUNS = {
+    "classify": ("classify", CLASSIFIER),
+    "report": ("report", WRITER),
+    "guided": ("report", WRITER | {"guide": "classify"}),
+}
+
+
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True)
+    os.chdir(folder)
+    write_phantoms(Path("data"), 20)
+    for file in Path("data/images").iterdir():
+        Image.open(file).resize((16, 16)).save(file)
+    expected = {}
+    for name, (task, settings) in RUNS.items():
+        thoraxrl.train(task, "data", out=name, preset="tiny", set=COMMON | settings)
+        answer = thoraxrl.predict(name, "data/images/phantom00019-frontal.png")
+        expected[name] = {"answer": answer, "last_epoch": RunFolder(name).read_history()[-1]["train"]}
+        # The oldest is from the middle of the last epoch, so resuming has work to do.
+        for checkpoint in sorted(Path(name, "checkpoints").iterdir())[name != "guided" :]:
+            shutil.rmtree(checkpoint)
+    Path("own.yaml").write_text("task: classify\nspace: {td.discount: [0.0]}")
+    points = thoraxrl.tune("own.yaml", "data", out="search", preset="tiny", set=COMMON | CLASSIFIER)["points"]
+    expected["search"] = [[row["point"], row["mean"]] for row in points]
+    Path("expected.json").write_text(json.dumps(expected, indent=1))
+
+    for pattern in ("own.yaml", "report.html", "results.*", "events.*", ".lock"):
+        for file in list(Path().rglob(pattern)):
+            file.unlink()
+    for file in Path().rglob("*.yaml"):
+        file.write_text(file.read_text().replace(f"{Path.cwd()}/", ""))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

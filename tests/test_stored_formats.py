@@ -1,0 +1,50 @@
+"""What users stored with an earlier release opens, whole, in this one.
+
+`stored/` holds a folder for each format version, made by `scripts/store_formats.py` and never changed afterwards.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import history
+
+import thoraxrl
+from thoraxrl.errors import UserError
+
+VERSIONS = sorted(Path(__file__).with_name("stored").iterdir())
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
+    return json.loads(Path("expected.json").read_text())
+
+
+@pytest.mark.parametrize("run", ["report", "classify", "guided"])
+def test_a_model_gives_the_answers_that_it_gave(stored, run):
+    (answer,), (expected,) = thoraxrl.predict(run, stored[run]["answer"][0]["images"]), stored[run]["answer"]
+    assert answer.pop("probabilities", {}) == pytest.approx(expected.pop("probabilities", {}), abs=1e-4)
+    assert answer == expected
+    assert thoraxrl.evaluate(run, "data")["studies"] == 3
+
+
+@pytest.mark.parametrize("task", ["report", "classify"])
+def test_a_checkpoint_resumes_to_the_same_end(stored, task):
+    thoraxrl.train(task, "data", out=task, resume=True)
+    assert history(task)[-1]["train"] == pytest.approx(stored[task]["last_epoch"], abs=1e-3)
+
+
+def test_a_search_opens_with_its_trials(stored):
+    result = thoraxrl.tune("search/search.yaml", "data", out="search", resume=True)
+    assert [[row["point"], row["mean"]] for row in result["points"]] == stored["search"]
+
+
+def test_a_newer_format_is_refused_by_name(stored):
+    for file in (Path("report/model/model.json"), *Path().glob("classify/checkpoints/*/manifest.json")):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99}))
+    with pytest.raises(UserError, match="Upgrade"):
+        thoraxrl.load("report")
+    with pytest.raises(UserError, match="newer thoraxrl"):
+        thoraxrl.train("classify", "data", out="classify", resume=True)
