@@ -12,6 +12,7 @@ import torch
 from benchmarks import classifier, data, reward, writer
 from benchmarks.measure import Measured, Setting, matrix_product_rate, measure_apart
 from benchmarks.workload import DEFAULT_DATA, write_workload
+from tests.nltk_wordnet import WORDNET
 
 COMPARISONS = {
     "report_rl_step": (writer.our_rl_step, writer.plain_rl_step),
@@ -36,6 +37,9 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - COMPARISONS.keys():
         parser.error(f"unknown benchmarks: {', '.join(unknown)}")
+
+    if "reward" in (arguments.names or COMPARISONS) and not WORDNET.is_dir():
+        parser.error(f"the reward's baseline needs WordNet in {WORDNET}: apt-get install wordnet-base")
 
     with tempfile.TemporaryDirectory() as scratch:
         setting = Setting(Path(scratch), arguments.threads, arguments.seconds)

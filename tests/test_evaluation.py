@@ -29,7 +29,7 @@ from thoraxrl.metrics.constant import best_constant_report, sentences_of
 from thoraxrl.metrics.label_scores import Answers, LabelScores
 from thoraxrl.metrics.reports import score_reports
 from thoraxrl.policies.model_files import load_model
-from thoraxrl.runs.driver import collapse_warnings
+from thoraxrl.runs.remarks import collapse_warnings
 
 on_learnt_runs = pytest.mark.xdist_group("learnt")
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")

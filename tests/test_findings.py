@@ -48,3 +48,4 @@ def test_the_finding_reward_is_an_f1():
     lexicon = Lexicon(["<end>", *" ".join(written + wanted).split()])
     pairs = ReportPairs(*(lexicon.pack(map(str.split, side)) for side in (written, wanted)), lexicon)
     assert Findings()(pairs) == pytest.approx([1, 2 / 3, 0])
+    assert Findings(normal=0.25)(pairs) == pytest.approx([0.25, 2 / 3, 0])

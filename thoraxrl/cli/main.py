@@ -1,5 +1,6 @@
 """The `thoraxrl` command."""
 
+import gc
 import io
 import json
 import sys
@@ -22,6 +23,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+# At Python's 700, a quarter of a large start-up goes on scanning modules and studies that are all still in use.
+ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 DATA_HELP = "A data set's folder or table."
 Data = Annotated[Path, Argument(help=DATA_HELP)]
@@ -225,6 +229,7 @@ def check(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A report may hold letters that the terminal lacks.
     try:

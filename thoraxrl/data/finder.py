@@ -47,6 +47,9 @@ class ImageFinder:
 
     def find(self, name: str) -> str:
         """A LookupError says why there is no one such file."""
+        # Where images lie in sub-folders, each has one name, and asking the disk first would only waste time.
+        if "_index" in vars(self) and "/" not in name and len(only := self._index.get(_stem(name), [])) == 1:
+            return only[0]
         direct = name if name.startswith(os.sep) else self._prefix + name.replace("\\", "/")
         if os.path.isfile(direct):  # noqa: PTH113  A Path for each of 377,000 files costs seconds.
             return direct
@@ -82,7 +85,7 @@ class ImageFinder:
         for folder, names in walk(self._root):
             *_, grandparent, parent = _comparable(f"//{folder}").split("/")
             for name in names:
-                stem, path = _without_suffix(_comparable(name)), f"{folder}{os.sep}{name}"
+                stem, path = _stem(name), f"{folder}{os.sep}{name}"
                 for tail in (stem, f"{parent}/{stem}", f"{grandparent}/{parent}/{stem}"):
                     index[tail].append(path)
         return index
@@ -94,3 +97,7 @@ def _comparable(path: str) -> str:
 
 def _without_suffix(path: str) -> str:
     return path.rpartition(".")[0] if path.endswith(IMAGE_SUFFIXES) else path
+
+
+def _stem(name: str) -> str:
+    return _without_suffix(_comparable(name))

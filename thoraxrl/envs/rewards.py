@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thoraxrl import plugins
+from thoraxrl.data.studies import OBSERVATIONS
 from thoraxrl.data.vocabulary import END
 from thoraxrl.envs.settings import RewardSettings
 from thoraxrl.errors import UserError
@@ -58,15 +59,20 @@ class RougeL(RewardTerm):
 
 
 class Findings(RewardTerm):
-    """F1 between the findings that the two reports name. Two normal reports agree on "No Finding"."""
+    """F1 between the findings that the two reports name. Two reports that name none earn `normal`.
 
-    def __init__(self, labeller: str = "rules") -> None:
-        self._labeller = make_labeller(labeller)
+    Most studies are normal, so at 1 it pays to name a finding only when that is likelier than not.
+    """
+
+    def __init__(self, labeller: str = "rules", normal: float = 1.0) -> None:
+        self._labeller, self._normal = make_labeller(labeller), normal
 
     def __call__(self, pairs: ReportPairs) -> Scores:
         sides = zip(*pairs.words(), strict=True)
-        written, wanted = (self._labeller.named([" ".join(words) for words in side]) for side in sides)
-        return 2 * (written & wanted).sum(1) / np.maximum(written.sum(1) + wanted.sum(1), 1)
+        named = (self._labeller.named([" ".join(words) for words in side]) for side in sides)
+        written, wanted = (np.delete(side, OBSERVATIONS.index("No Finding"), axis=1) for side in named)
+        total = written.sum(1) + wanted.sum(1)
+        return np.where(total > 0, 2 * (written & wanted).sum(1) / np.maximum(total, 1), self._normal)
 
 
 class ReportReward:

@@ -4,12 +4,10 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from functools import partial
 from itertools import count
 from typing import Any
 
-from thoraxrl.data.studies import Dataset
 from thoraxrl.errors import UserError
 from thoraxrl.policies.learners import LearnerLostError
 from thoraxrl.policies.recipe import Recipe
@@ -19,10 +17,9 @@ from thoraxrl.runs.cluster import cluster_address, connected, without_cluster
 from thoraxrl.runs.folder import RunFolder
 from thoraxrl.runs.page.writing import write_run_page
 from thoraxrl.runs.preflight import check_cluster
+from thoraxrl.runs.remarks import collapse_warnings, data_remarks, epoch_line
 from thoraxrl.runs.session import Session, running
 
-SHOWN_METRICS = ("reward", "bleu_4", "rouge_l", "finding_f1", "distinct_reports", "mean_auc", "q_mean_auc")
-FEW_REPORTS = 4
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -51,7 +48,7 @@ def _run_to_end(session: Session) -> None:
     compute = algorithm.learners.first(lambda learner: str(learner.compute))
     beginning = f"Resuming after update {progress.updates} in" if session.resumed else "Training into"
     say(f"{beginning} {session.run.path}. Learners: {len(algorithm.learners)} ({compute}).")
-    for remark in _data_remarks(algorithm.task.dataset) if algorithm.task.dataset else ():
+    for remark in data_remarks(algorithm.task.dataset) if algorithm.task.dataset else ():
         say(remark)
     for line in () if session.resumed else algorithm.learners.first(lambda learner: learner.policy.inheritance):
         say(line)
@@ -63,29 +60,9 @@ def _run_to_end(session: Session) -> None:
                 algorithm.after_update = partial(_after_update, session, advance, stop_requests)
                 while not algorithm.finished and algorithm.stage == stage:
                     entry = session.train_epoch()
-                    say("\n".join([_epoch_line(entry, epochs), *collapse_warnings(entry)]))
+                    say("\n".join([epoch_line(entry, epochs), *collapse_warnings(entry)]))
             if algorithm.finished:
                 write_run_page(session.run)
-
-
-def _data_remarks(dataset: Dataset) -> Iterator[str]:
-    yield from dataset.notes
-    yield from (f"Left out: {count} {what}." for what, count in dataset.gaps.items())
-    if dataset.skip_problems and dataset.problems:
-        yield f"Skipping {len(dataset.problems)} problems, which `thoraxrl inspect` lists."
-
-
-def collapse_warnings(entry: dict[str, Any]) -> Iterator[str]:
-    """Policy gradient on text scores drifts toward one report for every image."""
-    if entry["stage"] != "policy_gradient":
-        return
-    train, distinct = entry["train"], entry["validation"]["distinct_reports"]
-    if distinct <= FEW_REPORTS:
-        yield f"Warning: the writer may have collapsed. Distinct reports on validation: {distinct}."
-    if train["zero_advantage"] > 0.9 and entry["validation"]["rouge_l"] < 0.99:
-        yield f"Warning: {train['zero_advantage']:.0%} of the samples had no advantage, so little is being learnt."
-    if train["cut_off"] > 0.5:
-        yield f"Warning: {train['cut_off']:.0%} of the samples reached text.max_tokens without ending."
 
 
 def _after_update(session: Session, advance: Callable[[], None], stop_requests: list[int]) -> None:
@@ -115,11 +92,3 @@ def _deferred_stop() -> Iterator[list[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler or signal.SIG_DFL)
-
-
-def _epoch_line(entry: dict[str, Any], epochs: int) -> str:
-    validation = entry["validation"]
-    scores = ", ".join(f"{name} {validation[name]:.4g}" for name in SHOWN_METRICS if validation.get(name) is not None)
-    elapsed = timedelta(seconds=round(entry["seconds"]))
-    epoch = f"{entry['stage']} {entry['epoch']}/{epochs}"
-    return f"{elapsed} {epoch}: loss {entry['train']['loss']:.3f}; validation {scores}"
