@@ -12,6 +12,7 @@ INTRODUCTION = """# Settings
 
 A run's settings come from a preset, then `--config FILE`, then each `--set KEY=VALUE`; the later wins. Values are
 YAML. Keys may be dotted or nested. Naming another `backbone.name` or `writer.name` drops the earlier `options`.
+A run's `config.yaml` or a search's `best.yaml` is complete, and takes nothing from a preset.
 
 | Preset | For |
 |---|---|

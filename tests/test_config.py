@@ -2,6 +2,7 @@ import pytest
 
 from thoraxrl.errors import UserError
 from thoraxrl.runs.config import PRESETS, make_recipe
+from thoraxrl.runs.folder import RunFolder
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -45,3 +46,10 @@ def test_a_mistake_is_named(setting, message):
     with pytest.raises(UserError) as refusal:
         make_recipe("report", preset="tiny", set=[setting])
     assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize("preset", [None, *PRESETS])
+def test_a_runs_config_takes_nothing_from_any_preset(runs, preset):
+    assert (
+        make_recipe("report", None, preset, runs["report"] / "config.yaml") == RunFolder(runs["report"]).read_recipe()
+    )

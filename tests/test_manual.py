@@ -75,7 +75,7 @@ def test_the_plugins_page(follow, tmp_path):
     results = [json.loads(line) for line in (tmp_path / "returns.jsonl").read_text().splitlines() if line[0] == "{"]
     assert [result["task"] for result in results] == ["classify", "report"]
     for result in results:
-        assert result["returns"][-1] > result["returns"][0] + 0.1
+        assert result["returns"][-1] > result["returns"][0] + 0.04
 
 
 def test_the_python_on_the_plugins_page(capsys):

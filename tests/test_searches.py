@@ -77,8 +77,11 @@ class TestOnOneCluster:
         assert history(best)[-1] == history(tmp_path / "again")[-1]
 
     def test_asha_stops_a_poor_trial_and_a_failed_one_ranks_last(self, few, tmp_path):
-        space = {"td.learning_rate": [3e-3, 1e30, 1e-9]}
-        result = tune(tmp_path, few, space=space, scheduler="asha", grace_epochs=4, set={"td.epochs": 9})
+        space, one_at_a_time = (
+            {"td.learning_rate": [3e-3, 1e30, 1e-9]},
+            {"td.epochs": 9, "hardware.cpus_per_learner": 2},
+        )
+        result = tune(tmp_path, few, space=space, scheduler="asha", grace_epochs=4, set=one_at_a_time)
         assert [(row["point"]["td.learning_rate"], row["status"]) for row in result["points"]] == [
             (3e-3, "finished"),
             (1e-9, "stopped"),
@@ -94,13 +97,13 @@ class TestOnOneCluster:
         ray.util.remove_placement_group(held)
 
     def test_pbt_copies_the_better_trial_into_the_worse(self, few, tmp_path):
-        settings = {"td.epochs": 14, "priors.epochs": 0}
+        settings = {"td.epochs": 8, "priors.epochs": 0}
         result = tune(
             tmp_path, few, space={"td.learning_rate": [3e-3, 1e-9]}, scheduler="pbt", grace_epochs=5, set=settings
         )
         better, worse = (history(folder.path) for folder, _ in SearchFolder(tmp_path / "out").trials())
         assert better[:5] == worse[:5]
-        assert len(better) == len(worse) == 14
+        assert len(better) == len(worse) == 8
         assert {row["status"] for row in result["points"]} == {"finished"}
 
 

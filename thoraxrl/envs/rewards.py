@@ -59,7 +59,7 @@ class RougeL(RewardTerm):
 
 
 class Findings(RewardTerm):
-    """F1 between the findings that the two reports name. Two reports that name none earn `normal`.
+    """F1 between the findings that the two reports name. Where both have "No Finding", times `normal`.
 
     Most studies are normal, so at 1 it pays to name a finding only when that is likelier than not.
     """
@@ -69,10 +69,9 @@ class Findings(RewardTerm):
 
     def __call__(self, pairs: ReportPairs) -> Scores:
         sides = zip(*pairs.words(), strict=True)
-        named = (self._labeller.named([" ".join(words) for words in side]) for side in sides)
-        written, wanted = (np.delete(side, OBSERVATIONS.index("No Finding"), axis=1) for side in named)
-        total = written.sum(1) + wanted.sum(1)
-        return np.where(total > 0, 2 * (written & wanted).sum(1) / np.maximum(total, 1), self._normal)
+        written, wanted = (self._labeller.named([" ".join(words) for words in side]) for side in sides)
+        f1 = 2 * (written & wanted).sum(1) / np.maximum(written.sum(1) + wanted.sum(1), 1)
+        return f1 * np.where((written & wanted)[:, OBSERVATIONS.index("No Finding")], self._normal, 1)
 
 
 class ReportReward:

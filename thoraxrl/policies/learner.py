@@ -17,6 +17,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, distributed
 
 from thoraxrl.agents.compute import Compute
+from thoraxrl.agents.settings import Device
 from thoraxrl.agents.views import Views
 from thoraxrl.envs.base import Observation
 from thoraxrl.envs.batch import EnvBatch, Key
@@ -100,8 +101,11 @@ class RolloutLearner(TorchLearner):
 
     def _make_module(self) -> Any:
         hardware = self.recipe.hardware
-        own_choice = "cpu" if hardware.gpus_per_learner == 0 else hardware.device
-        self.compute = Compute.choose(self._device if self.config.num_learners else own_choice, hardware.precision)
+        own_choice: Device = "cpu" if hardware.gpus_per_learner == 0 else hardware.device
+        if self.config.num_learners:
+            self.compute = Compute.choose(self._device, hardware.precision)
+        else:
+            self.compute = Compute.choose(own_choice, hardware.precision)
         self._device = self.compute.device
         return super()._make_module()
 

@@ -14,6 +14,7 @@ from thoraxrl.settings import Settings, flatten, require_same
 
 PRESETS = ("tiny", "cpu", "paper", "gpu")
 FREE_ON_RESUME = ("hardware.", "checkpoints.", "data.path", "data.images", "backbone.weights")
+IN_EVERY_RUN = {"task", "seed", "select_by", "data", "env", "images", "augment", "backbone", "checkpoints"}
 PATHS = ("data.path", "data.images", "backbone.weights", "init_from.run", "guide")
 PLUGIN_MAPS = (("reward", "weights"), ("reward", "options"), ("classifier", "options"))
 
@@ -98,12 +99,18 @@ def make_recipe(
 ) -> Recipe:
     """Without a preset: `gpu` on a machine with one, else `cpu`, and the network of the run to start from."""
     recipe_type(task)
-    base = preset_values(task, preset or _default_preset())
-    layers = (read_yaml(config) if config else {}, parse_overrides(set), placement_flags(data))
+    base, from_file = _preset_and_file(task, preset or _default_preset(), config)
+    layers = (from_file, parse_overrides(set), placement_flags(data))
     recipe = layered(task, base, *layers)
-    if recipe.init_from.run and not preset:
+    if recipe.init_from.run and base and not preset:
         recipe = layered(task, base, _network_settings(recipe), *layers)
     return _with_agent(recipe, agent)
+
+
+def _preset_and_file(task: str, preset: str | None, config: PathLike | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A run's own config.yaml stands alone: a preset could only add to it, such as a term to its reward."""
+    from_preset, from_file = preset_values(task, preset) if preset else {}, read_yaml(config) if config else {}
+    return {} if from_file.keys() >= IN_EVERY_RUN else from_preset, from_file
 
 
 def _network_settings(recipe: Recipe) -> dict[str, Any]:
@@ -118,7 +125,7 @@ def resumed_recipe(
     saved: Recipe, preset: str | None, config: PathLike | None, overrides: Mapping[str, Any], agent: str | None = None
 ) -> Recipe:
     """Settings that are not repeated are taken from the run; those that are must agree with it."""
-    layers = (preset_values(saved.task, preset) if preset else {}, read_yaml(config) if config else {}, overrides)
+    layers = (*_preset_and_file(saved.task, preset, config), overrides)
     recipe = _with_agent(layered(saved.task, {}, saved.model_dump(), *layers), agent)
     require_same_settings(saved, recipe, FREE_ON_RESUME)
     return recipe

@@ -3,10 +3,10 @@ report:
   backbone: {name: swin_tiny_patch4_window7_224.ms_in1k, frozen: true}
   writer: {width: 256, feed_forward: 512, encoder_layers: 1}
   decoding: {beams: 1}
-  reward: {weights: {findings: 8}, options: {findings: {normal: 0.3}}}
-  cross_entropy: {epochs: 10, batch_size: 16, learning_rate: 7e-4}
+  reward: {weights: {findings: 3}}
+  cross_entropy: {epochs: 8, batch_size: 16, learning_rate: 7e-4}
   policy_gradient:
-    {epochs: 4, batch_size: 16, learning_rate: 1e-4, baseline: leave_one_out, samples: 5, cross_entropy_weight: 0.02}
+    {epochs: 5, batch_size: 16, learning_rate: 1.5e-4, baseline: leave_one_out, samples: 5, cross_entropy_weight: 0.005}
 
 classify:
   backbone: {name: swin_tiny_patch4_window7_224.ms_in1k}

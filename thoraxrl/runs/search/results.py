@@ -19,6 +19,7 @@ from thoraxrl.runs.yaml_files import to_yaml
 
 Row = dict[str, Any]
 PANELS_ACROSS = 3
+OF_THIS_CLUSTER = {"address", "learners", "gpus_per_learner", "cpus_per_learner"}
 
 
 def write_results(plan: Plan, errors: list[str]) -> dict[str, Any]:
@@ -33,7 +34,7 @@ def write_results(plan: Plan, errors: list[str]) -> dict[str, Any]:
     _plot(plan, [row for row in rows if row["mean"] is not None])
     folder, record = groups[point_name(rows[0]["point"])][0]
     best = plan.stored(plan.recipes(record.point, record.seed, folder.path.name)[-1])
-    write_text(plan.folder.best, to_yaml(best.model_dump(mode="json", exclude={"hardware"})))
+    write_text(plan.folder.best, to_yaml(best.model_dump(mode="json", exclude={"hardware": OF_THIS_CLUSTER})))
     result = {"out": str(plan.folder.path), "metric": plan.search.ranked_by, "best": rows[0]["point"]}
     return {**result, "points": rows, "errors": causes}
 

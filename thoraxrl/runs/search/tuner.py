@@ -138,8 +138,13 @@ def _scheduler(plan: Plan) -> Any:
         return ASHAScheduler(**common, grace_period=search.grace_epochs, reduction_factor=ASHA_REDUCTION, max_t=2**20)
     if search.scheduler == "pbt":
         mutations = {"trial": {"point": {key: _domain(each) for key, each in search.dimensions.items()}}}
+        # In step, or a trial that ran ahead would be compared with others that are only younger.
         return PopulationBasedTraining(
-            **common, perturbation_interval=search.grace_epochs, hyperparam_mutations=mutations, log_config=False
+            **common,
+            perturbation_interval=search.grace_epochs,
+            hyperparam_mutations=mutations,
+            log_config=False,
+            synch=True,
         )
     return None
 
