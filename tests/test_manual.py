@@ -45,7 +45,8 @@ def follow(few, tmp_path):
 
 
 def test_the_cluster_page(follow, runs, tmp_path, tmp_path_factory):
-    follow("cluster.md", PORT=free_port(), JOBS_PORT=free_port(), HOME=tmp_path_factory.mktemp("home"))
+    ports = {name: free_port() for name in ("PORT", "JOBS_PORT", "AGENT_PORT")}
+    follow("cluster.md", HOME=tmp_path_factory.mktemp("home"), **ports)
     for run, task in (("two", "report"), ("job", "classify")):
         for ours, alone in zip(history(tmp_path / "runs" / run), history(runs[task]), strict=True):
             assert ours["train"] == pytest.approx(alone["train"], abs=1e-3)

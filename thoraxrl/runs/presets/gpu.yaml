@@ -3,6 +3,7 @@ report:
   augment: {kind: jitter}
   backbone: {name: swin_tiny_patch4_window7_224.ms_in1k}
   decoding: {beams: 1}
+  reward: {weights: {findings: 3}}
   cross_entropy: {epochs: 20, batch_size: 32, learning_rate: 3e-4, backbone_factor: 0.1}
   policy_gradient:
     {epochs: 10, batch_size: 32, learning_rate: 5e-5, backbone_factor: 0.1, baseline: leave_one_out, samples: 5}

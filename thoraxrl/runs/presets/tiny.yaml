@@ -1,6 +1,6 @@
 # About a minute on two cores, on any data, with nothing downloaded: for trying things out.
 report:
-  data: &data {limit: 512}
+  data: &data {limit: 384}
   images: &images {size: 64}
   backbone: &backbone {name: test_efficientnet_gn, pretrained: false} # 0.4M weights, and no batch norm
   text: {min_count: 2}
