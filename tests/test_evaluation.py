@@ -113,23 +113,31 @@ def test_a_model_that_ignores_the_image_is_found_out(own, tmp_path):
     assert result["controls"]["constant"]["mean_auc"] == 0.5
 
 
-@on_learnt_runs
-def test_heat_maps_point_at_the_finding(learnt, many):
-    classifier, writer = (load_model(learnt[task]).network for task in ("classify", "report"))
-    studies = [study for study in read_dataset(many).split("test") if "Effusion" in study.labels]
-    vocabulary, hits = Vocabulary(writer.blueprint.vocabulary), []
-    for study in studies:
-        pixels = torch.from_numpy(decode_image(study.images[0], 64))[None]
-        side = pixels[0, 40:48, 44:52].float().mean() > pixels[0, 40:48, 12:20].float().mean()
-        sentences = [vocabulary.encode(words) for words in sentences_of(tokenise(study.report))]
-        maps = label_maps(classifier, pixels, [1], "logits")[0], sentence_maps(writer, pixels, sentences)[1]
-        hits.append(
-            [
-                np.unravel_index(heat.argmax(), heat.shape)[1] >= 32 and (heat.argmax() % 64 >= 32) == side
-                for heat in maps
-            ]
-        )
-    assert (np.mean(hits, axis=0) > 0.6).all(), np.mean(hits, axis=0)
+@pytest.mark.parametrize("task", ["classify", "report"])
+def test_heat_maps_point_at_the_finding(task, tmp_path):
+    """A bright square in one of 16 patches, and a backbone whose patches never see one another."""
+    random, rows = np.random.default_rng(0), [["image", "report", "Spot"]]
+    for number in range(160):
+        pixels = random.integers(40, size=(32, 32), dtype=np.uint8)
+        top, left = 8 * np.array(divmod(number // 2 % 16, 4))
+        pixels[top : top + 4, left : left + 8] += np.uint8(200 * (number % 2))
+        Image.fromarray(pixels).save(tmp_path / f"{number}.png")
+        rows.append([f"{number}.png", f"A film. {'A spot' if number % 2 else 'Nothing'} is seen.", number % 2])
+    local = {"backbone.options": QUICK[task]["backbone.options"] | {"depths": [1], "num_heads": [2], "window_size": 1}}
+    longer = {"cross_entropy.epochs": 12, "policy_gradient.epochs": 0} if task == "report" else {"td.epochs": 4}
+    table = layouts.table(tmp_path / "spots.csv", rows)
+    thoraxrl.train(task, table, out=tmp_path / "run", preset="tiny", set=QUICK[task] | local | longer)
+    network, hits = load_model(tmp_path / "run").network, []
+    for number in range(1, 32, 2):
+        pixels = torch.from_numpy(decode_image(str(tmp_path / f"{number}.png"), 32))[None]
+        if task == "classify":
+            heat = label_maps(network, pixels, [0], "logits")[0]
+        else:
+            sentences = map(Vocabulary(network.blueprint.vocabulary).encode, sentences_of(tokenise(rows[2][1])))
+            heat = sentence_maps(network, pixels, list(sentences))[1]
+        y, x = divmod(heat.argmax(), 32)
+        hits.append(4 * (y // 8) + x // 8 == number // 2)
+    assert np.mean(hits) > 0.8
 
 
 def test_subgroups_boxes_and_another_data_sets_labels(tmp_path):
