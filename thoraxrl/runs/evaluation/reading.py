@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from thoraxrl.agents.compute import Compute
-from thoraxrl.data.images import decode_image
+from thoraxrl.data.images import decode_images
 from thoraxrl.data.settings import Protocol
-from thoraxrl.data.studies import SPLITS, Dataset, Study
+from thoraxrl.data.studies import SPLITS, Study
 from thoraxrl.envs.batch import EnvBatch, Key
-from thoraxrl.errors import UserError, first_few, suggest
+from thoraxrl.errors import UserError, suggest
 from thoraxrl.files import PathLike
 from thoraxrl.policies.model_files import StoredModel, load_model
 from thoraxrl.policies.observing import open_envs
@@ -20,6 +20,7 @@ from thoraxrl.policies.task import Task
 from thoraxrl.policies.tasks import task_of
 from thoraxrl.progress import track
 from thoraxrl.runs.config import Overrides, layered, parse_overrides, placement_flags
+from thoraxrl.runs.evaluation.held_out import require_held_out
 from thoraxrl.runs.folder import RunFolder
 
 CHANGEABLE = ("data.", "decoding.", "hardware.", "env.", "uncertain", "labeller")
@@ -52,8 +53,7 @@ class Reading:
         """None where the environment has no data set."""
         if (study := self.studies.get(record.study)) is None:
             return None
-        views = [torch.from_numpy(decode_image(path, self.task.recipe.images.size)) for path in study.images]
-        return torch.stack(views).to(self.device)
+        return torch.from_numpy(decode_images(study.images, self.task.recipe.images.size)).to(self.device)
 
     def control_source(self) -> Task[Any, Any]:
         """A constant answer is made from this data's training split or, if it has none, from the run's."""
@@ -86,7 +86,7 @@ def open_run(
         values["data"] = trained.data.model_dump(include=FOR_ANY_DATA)
     task = task_of(layered(trained.task, values, here, changes))
     if task.dataset and split != "train":
-        _require_held_out(task.dataset, split, folder, own_data)
+        require_held_out(task.dataset, split, folder)
     return folder, task, task if own_data else task_of(trained), load_model(folder.path)
 
 
@@ -113,16 +113,3 @@ def read_split(
     batches = task.assessment_batches(envs, split)
     records = task.assess(network, envs, track(batches, f"Reading the {split} split", len(batches)), compute)
     return Reading(folder, task, trained_on, model, split, protocol, records, compute.device)
-
-
-def _require_held_out(dataset: Dataset, split: str, folder: RunFolder, own_data: bool) -> None:
-    """Splits that are drawn at random move when the data changes, and may then take in training studies."""
-    earlier = {"validation": ("train",), "test": ("train", "validation")}[split]
-    used = {(id, patient) for run in folder.lineage() for id, patient, was in run.read_splits() if was in earlier}
-    seen = [study.id for study in dataset.studies if study.split == split and (study.id, study.patient) in used]
-    # Two unrelated tables may well both number their studies 1, 2, 3.
-    if seen and (own_data or not all(id.isdigit() for id in seen)):
-        raise UserError(
-            f"{dataset.source}: its {split} split holds {len(seen)} studies that this run, or one that it "
-            f"started from, used for {' or '.join(earlier)}: {first_few(seen)}. Scores on them would flatter the model."
-        )
