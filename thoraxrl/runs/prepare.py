@@ -23,7 +23,9 @@ def prepare(
     dataset = read_dataset(data, data_settings(set)) if task is None else None
     task = task or ("report" if dataset and any(study.report for study in dataset.studies) else "classify")
     recipe = make_recipe(task, data, preset, config, set)
-    dataset, env = read_dataset(data, recipe.data), ReportEnv if task == "report" else ClassificationEnv
+    if dataset is None or recipe.data != data_settings(set).model_copy(update={"path": recipe.data.path}):
+        dataset = read_dataset(data, recipe.data)
+    env = ReportEnv if task == "report" else ClassificationEnv
     used = [split for split in SPLITS if any(study.split == split for study in dataset.studies)]
     files = {split: split_pixels(dataset, split, env.needs(dataset), recipe.images.size).file for split in used}
     return {

@@ -1,7 +1,7 @@
 """What an experiment measures once a trial has finished. None of it has a say in which trial ranks first."""
 
 from collections.abc import Callable, Sequence
-from itertools import compress
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,14 +20,15 @@ from thoraxrl.runs.page.pictures import study_picture
 
 Figures = dict[str, float | None]
 
-TEST_METRICS = ("bleu_1", "bleu_4", "rouge_l", "finding_f1", "mean_auc", "q_mean_auc")
+TEST_METRICS = ("bleu_1", "bleu_4", "rouge_l", "finding_f1", "key_finding_f1", "mean_auc", "q_mean_auc")
 
 
 def test_scores(runs: Sequence[RunFolder]) -> Figures:
     """Reports are scored under the published protocol, as the papers' figures are."""
     is_writer = runs[-1].read_recipe().task == "report"
     reading = read_split(runs[-1].path, None, "test", "published" if is_writer else None, None)
-    figures, evaluation = _figures(reading), evaluation_of(reading)
+    evaluation = evaluation_of(reading)
+    figures = _figures(evaluation, reading)
     if isinstance(evaluation, ReportEvaluation) and (java := meteor_1_5([evaluation.reports], evaluation.references)):
         figures["meteor_1_5"] = java[0]
     return figures
@@ -46,8 +47,10 @@ def old_and_new_scores(runs: Sequence[RunFolder]) -> Figures:
     figures = {}
     for number, run in enumerate(runs, start=1):
         start, end = run.read_recipe().data.part
-        for name, part in compress((("old", [0, start]), ("new", [start, end])), (start > 0, True)):
-            scores = _figures(read_split(run.path, None, "test", None, {"data.part": part}))
+        parts = {"old": [0, start]} if start > 0 else {}
+        for name, part in (parts | {"new": [start, end]}).items():
+            reading = read_split(run.path, None, "test", None, {"data.part": part})
+            scores = _figures(evaluation_of(reading), reading)
             figures[f"{name} after {number}"] = scores.get("mean_auc", scores.get("bleu_4"))
     return figures
 
@@ -69,8 +72,8 @@ def attention_maps(runs: Sequence[RunFolder]) -> Figures:
     return {}
 
 
-def _figures(reading: Reading) -> Figures:
-    estimates = evaluation_of(reading).system(np.ones((1, len(reading.records))))
+def _figures(evaluation: Any, reading: Reading) -> Figures:
+    estimates = evaluation.system(np.ones((1, len(reading.records))))
     return {name: value(estimates[name]) for name in TEST_METRICS if name in estimates}
 
 
