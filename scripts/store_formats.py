@@ -17,22 +17,28 @@ import thoraxrl
 from thoraxrl.data.phantoms import write_phantoms
 from thoraxrl.runs.folder import RunFolder
 
-SWIN = {"patch_size": 4, "embed_dim": 8, "depths": [2], "num_heads": [2], "window_size": 2, "drop_path_rate": 0}
+SWIN = {"patch_size": 4, "embed_dim": 8, "depths": [2, 1], "num_heads": [2, 2], "window_size": 2, "drop_path_rate": 0}
 NETWORK = {"width": 16, "heads": 2, "feed_forward": 16}
 COMMON = {
     "images.size": 16,
-    "backbone": {"name": "swin_tiny_patch4_window7_224", "options": SWIN},
+    "backbone": {
+        "name": "swin_tiny_patch4_window7_224",
+        "options": SWIN,
+        "drop_stages": 1,
+        "grid": 3,
+        "standardise": True,
+    },
     "hardware.precision": "float32",
     "checkpoints": {"every_seconds": 0, "keep": 3},
 }
 STAGE = {"batch_size": 4, "learning_rate": 1e-2}
 WRITER = {
-    "writer": NETWORK,
+    "writer": NETWORK | {"caller_pace": 1, "whole_sentences": True},
     "decoding.beams": 2,
     "cross_entropy": STAGE | {"epochs": 12},
     "policy_gradient.batch_size": 4,
 }
-CLASSIFIER = {"classifier": NETWORK, "priors.epochs": 1, "td": STAGE | {"epochs": 2}}
+CLASSIFIER = {"classifier": NETWORK | {"shortcut_pace": 0.1}, "priors.epochs": 1, "td": STAGE | {"epochs": 2}}
 RUNS = {
     "classify": ("classify", CLASSIFIER),
     "report": ("report", WRITER),

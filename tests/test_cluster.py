@@ -31,6 +31,12 @@ UNEVEN = {
         "td": {"epochs": 1, "batch_size": 2},
     },
 }
+WITH_CALLER = {
+    "backbone.standardise": True,
+    "backbone.frozen": True,
+    "writer": {"caller_pace": 1, "whole_sentences": True},
+    "augment.one_view": 0.5,
+}
 
 
 def mishap(kind, tmp_path):
@@ -52,9 +58,9 @@ class TestOnOurCluster:
         with patch.dict(os.environ, HOME=str(home), PYTHONPATH=str(ROOT / "tests")), cluster.local_cluster(num_cpus=2):
             yield home
 
-    @pytest.mark.parametrize("task", ["report", "classify"])
-    def test_two_learners_match_one(self, few, task, own_cluster):
-        changes = UNEVEN[task] | {"augment.kind": "jitter", "data.validation_fraction": 0.5}
+    @pytest.mark.parametrize(("task", "extras"), [("report", {}), ("classify", {}), ("report", WITH_CALLER)])
+    def test_two_learners_match_one(self, few, task, extras, own_cluster):
+        changes = UNEVEN[task] | extras | {"augment.kind": "jitter", "data.validation_fraction": 0.5}
         recipes = [quick_recipe(task, few, **changes, **{"hardware.learners": count}) for count in (1, 2)]
         with running(recipes[0]) as one, running(recipes[1]) as two:
             two.after_update = lambda: seen.append(two.learners.first(gradients_of))

@@ -21,11 +21,11 @@ from thoraxrl.data.images import decode_image
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.references import make_reference, training_vocabulary
 from thoraxrl.data.settings import TextSettings
-from thoraxrl.data.text import tokenise
+from thoraxrl.data.text import sentences_of, tokenise
 from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.metrics import java_meteor
 from thoraxrl.metrics.bootstrap import interval, resample, shuffles
-from thoraxrl.metrics.constant import best_constant_report, sentences_of
+from thoraxrl.metrics.constant import best_constant_report
 from thoraxrl.metrics.label_scores import Answers, LabelScores
 from thoraxrl.metrics.reports import score_reports
 from thoraxrl.policies.model_files import load_model

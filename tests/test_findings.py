@@ -5,6 +5,7 @@ from scripts.measure_labeller import agreement
 from thoraxrl.data.studies import OBSERVATIONS
 from thoraxrl.data.text import tokenise
 from thoraxrl.envs.rewards import Findings, ReportPairs
+from thoraxrl.metrics.coherence import faults
 from thoraxrl.metrics.findings.rules import RuleLabeller
 from thoraxrl.metrics.tokens import Lexicon
 
@@ -49,3 +50,24 @@ def test_the_finding_reward_is_an_f1():
     pairs = ReportPairs(*(lexicon.pack(map(str.split, side)) for side in (written, wanted)), lexicon)
     assert Findings()(pairs) == pytest.approx([1, 2 / 3, 0])
     assert Findings(normal=0.25)(pairs) == pytest.approx([0.25, 2 / 3, 0])
+
+
+@pytest.mark.parametrize(
+    ("report", "wanted"),
+    [
+        ("The heart is normal in size. The lungs are clear. No effusion or pneumothorax.", ""),
+        ("Mild cardiomegaly. Basilar atelectasis. The lungs are otherwise clear. No focal consolidation.", ""),
+        ("The heart is enlarged and the mediastinum is normal.", ""),
+        ("A 1.5 cm nodule. The lungs are clear of consolidation. There is scarring. There is an opacity.", ""),
+        ("Normal heart size. There is cardiomegaly.", "contradicts"),
+        ("No pleural effusion. A small effusion is possible.", "contradicts"),
+        ("The lungs are clear. Streaky atelectasis.", "contradicts"),
+        ("No effusion or pneumothorax. There is no pneumothorax.", "repeats"),
+        ("Clear lungs. The lungs are clear.", "repeats"),
+        ("Bones intact. Bones intact.", "repeats"),
+        ("", "unfinished"),
+        ("Changes of the spine and of the spine and of the spine.", "repeats"),
+    ],
+)
+def test_a_report_that_repeats_or_contradicts_itself_is_found_out(report, wanted):
+    assert faults(tokenise(report)) == set(wanted.split())

@@ -14,7 +14,7 @@ from thoraxrl.policies.augment import augment
 from thoraxrl.policies.classify.exploration import choose_calls, epsilon_at
 from thoraxrl.policies.classify.losses import asymmetric_loss, temporal_difference_loss
 from thoraxrl.policies.learner import Work
-from thoraxrl.policies.report.losses import advantages
+from thoraxrl.policies.report.losses import advantages, evened
 from thoraxrl.policies.settings import AugmentSettings
 from thoraxrl.runs.session import running
 
@@ -34,6 +34,9 @@ def test_advantages():
     rewards = np.array([[1.0, 2.0, 6.0]])
     assert advantages(rewards, "greedy").tolist() == [[-5, -4]]
     assert advantages(rewards, "leave_one_out").tolist() == [[-3, -1.5, 4.5]]
+    assert evened(np.array([[-50.0, 50], [-1, 1], [0, 0]])) == pytest.approx(
+        np.array([[-1, 1], [-1, 1], [0, 0]]), abs=0.01
+    )
 
 
 def test_the_asymmetric_loss_is_the_papers():

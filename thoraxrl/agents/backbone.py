@@ -7,10 +7,12 @@ from typing import Any, Self
 
 import timm
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from thoraxrl.agents.googlenet import GoogLeNet
+from thoraxrl.agents.regions import Standardiser, pooled
 from thoraxrl.agents.settings import BackboneSettings, Blueprint
 from thoraxrl.agents.swin import use_our_attention
 from thoraxrl.agents.views import Views
@@ -18,6 +20,7 @@ from thoraxrl.errors import UserError, suggest
 
 # In larger pieces the activations leave the processor's cache, and each comes from the system as fresh pages.
 PIXELS_AT_ONCE_ON_CPU = 8 * 224**2
+ARCHITECTURE = {"name", "options", "drop_stages", "grid"}
 
 
 class Backbone(nn.Module):
@@ -31,22 +34,31 @@ class Backbone(nn.Module):
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(self.model.pretrained_cfg[name]).view(1, -1, 1, 1))
         self.model.to(memory_format=torch.channels_last).requires_grad_(not self._settings.frozen)
-        self.rows, self.columns, self.channels = self._output_shape()
+        self.rows, self.columns, self.channels = shape = self._output_shape()
+        self.standardiser = Standardiser(*shape) if self._settings.standardise else None
 
     def forward(self, views: Views) -> Views:
-        """Pixels become features `[views, rows, columns, channels]`; cached features pass through."""
-        if not views.are_pixels:
-            return views
-        pieces = math.ceil(views.data.numel() / PIXELS_AT_ONCE_ON_CPU) if views.data.is_cpu else 1
-        pixels = views.data.tensor_split(min(pieces, len(views.data)))
-        features = torch.cat([self.model.forward_features(self._normalised(piece)) for piece in pixels])
+        """Pixels, or cached features, become features `[views, rows, columns, channels]`."""
+        features = self.extract(views.data) if views.are_pixels else views.data
+        return views.holding(self.standardiser(features) if self.standardiser else features)
+
+    def extract(self, pixels: Tensor) -> Tensor:
+        """What can be cached: it does not depend on the data set."""
+        pieces = math.ceil(pixels.numel() / PIXELS_AT_ONCE_ON_CPU) if pixels.is_cpu else 1
+        return torch.cat([self._features(piece) for piece in pixels.tensor_split(min(pieces, len(pixels)))])
+
+    def _features(self, pixels: Tensor) -> Tensor:
+        scaled, cut = self._normalised(pixels), self._settings.drop_stages > 0
+        features = self.model(scaled)[-1] if cut else self.model.forward_features(scaled)
         if features.ndim == 3:  # a sequence, perhaps led by class tokens
             features = features[:, getattr(self.model, "num_prefix_tokens", 0) :]
             side = math.isqrt(features.shape[1])
             features = features.unflatten(1, (side, side) if side**2 == features.shape[1] else (1, -1))
         elif getattr(self.model, "output_fmt", "NCHW") == "NCHW":
             features = features.permute(0, 2, 3, 1)
-        return views.holding(features)
+        if cut:  # The model's last norm went with its last stage.
+            features = F.layer_norm(features, features.shape[-1:])
+        return pooled(features, self._settings.grid) if self._settings.grid else features
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode and not self._settings.frozen)
@@ -58,9 +70,9 @@ class Backbone(nn.Module):
 
     def fingerprint(self) -> str:
         """Changes with anything that changes the features of an image."""
-        described = (timm.__version__, self._images, self._settings.name, self._settings.options)
+        described = (timm.__version__, self._images, self._settings.model_dump(include=ARCHITECTURE))
         digest = hashlib.sha256(repr(described).encode())
-        for tensor in self.state_dict().values():
+        for tensor in (self.mean, self.std, *self.model.state_dict().values()):
             digest.update(tensor.cpu().contiguous().numpy().data)
         return digest.hexdigest()[:24]
 
@@ -77,7 +89,7 @@ class Backbone(nn.Module):
     def _output_shape(self) -> torch.Size:
         size = self._images.size
         try:
-            return self.eval()(Views(torch.zeros(1, size, size), [1])).data.shape[1:]
+            return self.eval().extract(torch.zeros(1, size, size)).shape[1:]
         except (AssertionError, RuntimeError) as error:
             raise UserError(f"'{self._settings.name}' cannot take images of {size} pixels: {error}") from None
 
@@ -93,10 +105,14 @@ def _create_model(settings: BackboneSettings, size: int, load_pretrained: bool) 
         options["pretrained_cfg_overlay"] = {"file": settings.weights}
     try:
         if name == "googlenet":
-            return GoogLeNet(pretrained, settings.weights, **settings.options)
+            return GoogLeNet(pretrained, settings.weights, settings.drop_stages, **settings.options)
         if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
             options.setdefault("img_size", size)
+        if settings.drop_stages:
+            options |= {"features_only": True, "out_indices": (-1 - settings.drop_stages,)}
         model = timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
+    except IndexError:
+        raise UserError(f"backbone.drop_stages: '{name}' has too few stages to drop {settings.drop_stages}.") from None
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         if not pretrained or isinstance(error, TypeError):

@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from thoraxrl.agents.grammar import Draft
 from thoraxrl.agents.settings import DecodingSettings
+from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer import Writer, compacts
 from thoraxrl.data.vocabulary import END
 
@@ -19,15 +21,40 @@ class Written(NamedTuple):
     lengths: np.ndarray  # [studies, tries], counting the end token where it was written
 
 
-def write(writer: Writer, encoded: Any, studies: int, settings: DecodingSettings) -> Written:
+def report_on(writer: Writer, views: Views, settings: DecodingSettings) -> Written:
     """One report for each study."""
+    features = writer.backbone(views)
+    calls = writer.calls(features, settings)
+    return write(writer, writer.encode_with(features, calls), len(views.counts), settings, calls)
+
+
+def write(
+    writer: Writer, encoded: Any, studies: int, settings: DecodingSettings, calls: Tensor | None = None
+) -> Written:
     if settings.beams > 1:
-        return beam_search(writer, encoded, studies, settings)
-    return sample(writer, encoded, np.full((studies, 1, writer.blueprint.text.max_tokens), GREEDY))
+        return beam_search(writer, encoded, studies, settings, calls)
+    return sample(writer, encoded, np.full((studies, 1, writer.blueprint.text.max_tokens), GREEDY), calls)
+
+
+class _Policy:
+    """The writer's logits for the words that it is allowed."""
+
+    def __init__(self, writer: Writer, encoded: Any, studies: int, tries: int, calls: Tensor | None) -> None:
+        self._writer, self._state = writer, writer.start(encoded, studies, tries)
+        self._draft = Draft(writer.grammar, studies * tries, calls) if writer.grammar else None
+
+    def step(self, previous: Tensor, rows: Tensor) -> Tensor:
+        logits = self._writer.allowed(self._state.step(previous, rows))
+        return logits.where(self._draft.step(previous, rows), -torch.inf) if self._draft else logits
+
+    def reorder(self, parents: Tensor) -> None:
+        self._state.reorder(parents)
+        if self._draft:
+            self._draft.reorder(parents)
 
 
 @torch.no_grad()
-def sample(writer: Writer, encoded: Any, noise: np.ndarray) -> Written:
+def sample(writer: Writer, encoded: Any, noise: np.ndarray, calls: Tensor | None = None) -> Written:
     """Draw each token at its number in `noise` `[studies, tries, max_tokens]`, uniform on [0, 1).
 
     Where that is GREEDY the likeliest token is taken, so samples and their baseline share one pass.
@@ -37,13 +64,13 @@ def sample(writer: Writer, encoded: Any, noise: np.ndarray) -> Written:
     device = _device(writer)
     draws = torch.from_numpy(noise.reshape(-1, steps)).to(device, torch.float32)
     all_greedy = bool((noise == GREEDY).all())
-    state = writer.start(encoded, studies, tries)
+    state = _Policy(writer, encoded, studies, tries, calls)
     tokens = torch.full((studies * tries, steps), END, device=device)
     chosen, unfinished = tokens[:, 0].clone(), torch.ones(len(tokens), dtype=torch.bool, device=device)
     for step in range(steps):
         if (rows := _rows_to_run(unfinished, step)) is None:
             break
-        logits = writer.allowed(state.step(chosen[rows], rows))
+        logits = state.step(chosen[rows], rows)
         chosen[rows] = logits.argmax(-1) if all_greedy else _draw(logits, draws[rows, step])
         tokens[:, step] = chosen.masked_fill_(~unfinished, END)
         unfinished = chosen != END
@@ -67,10 +94,12 @@ def _draw(logits: Tensor, noise: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def beam_search(writer: Writer, encoded: Any, studies: int, settings: DecodingSettings) -> Written:
+def beam_search(
+    writer: Writer, encoded: Any, studies: int, settings: DecodingSettings, calls: Tensor | None = None
+) -> Written:
     """A finished report keeps its place in the beam until better ones push it out."""
     beams, steps, device = settings.beams, writer.blueprint.text.max_tokens, _device(writer)
-    state = writer.start(encoded, studies, beams)
+    state = _Policy(writer, encoded, studies, beams, calls)
     first_row = torch.arange(studies, device=device)[:, None] * beams
     tokens = torch.full((studies * beams, steps), END, device=device)
     chosen, lengths = tokens[:, 0].clone(), tokens[:, 0].clone()
@@ -80,7 +109,7 @@ def beam_search(writer: Writer, encoded: Any, studies: int, settings: DecodingSe
     for step in range(steps):
         if (rows := _rows_to_run(unfinished, step)) is None:
             break
-        log_probabilities = writer.allowed(state.step(chosen[rows], rows)).log_softmax(-1)
+        log_probabilities = state.step(chosen[rows], rows).log_softmax(-1)
         words = log_probabilities.shape[1]
         extended = log_probabilities.new_full((len(scores), words), -torch.inf)
         extended[:, END] = scores

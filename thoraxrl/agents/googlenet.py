@@ -9,7 +9,7 @@ class GoogLeNet(nn.Module):
     # The original weights expect pixels from -1 to 1.
     pretrained_cfg = {"mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)}  # noqa: RUF012
 
-    def __init__(self, pretrained: bool, file: str | None) -> None:
+    def __init__(self, pretrained: bool, file: str | None, drop_stages: int) -> None:
         super().__init__()
         model = googlenet(aux_logits=False, init_weights=False)
         if pretrained:
@@ -20,7 +20,11 @@ class GoogLeNet(nn.Module):
                 if isinstance(module, nn.Conv2d):  # With batch norm frozen, torchvision's own would fade to nothing.
                     nn.init.kaiming_normal_(module.weight)
         *layers, _pool, _dropout, _classifier = model.children()
-        self.features = nn.Sequential(*layers)
+        stage_ends = [place for place, layer in enumerate(layers) if isinstance(layer, nn.MaxPool2d)] + [len(layers)]
+        self.features = nn.Sequential(*layers[: stage_ends[-1 - drop_stages]])
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        return [self.features(pixels)]
 
     def forward_features(self, pixels: Tensor) -> Tensor:
         return self.features(pixels)

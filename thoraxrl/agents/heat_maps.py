@@ -12,10 +12,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from thoraxrl.agents.caller import FINDINGS
 from thoraxrl.agents.classifier import MAIN, Classifier
 from thoraxrl.agents.prefixes import Reports
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer import Writer
+from thoraxrl.data.vocabulary import Vocabulary
 
 STEPS = 8
 
@@ -26,14 +28,26 @@ def label_maps(classifier: Classifier, pixels: Tensor, labels: Sequence[int], he
 
 
 def sentence_maps(writer: Writer, pixels: Tensor, sentences: Sequence[Sequence[int]]) -> np.ndarray:
-    """[sentences, views, size, size]: what made each sentence of the report likely, given those before it."""
+    """[sentences, views, size, size]: what made each sentence of the report likely, given those before it.
+
+    A sentence that reports a called finding had no choice, so its map is that of the call.
+    """
+    vocabulary, asserts = (
+        Vocabulary(writer.blueprint.vocabulary),
+        {s.text: s.asserts for s in writer.blueprint.sentences},
+    )
+    named = [[FINDINGS.index(name) for name in asserts.get(" ".join(vocabulary.decode(ids)), ())] for ids in sentences]
     tokens = np.tile(np.concatenate(sentences), (STEPS, 1, 1))
     reports = Reports(tokens, np.full((STEPS, 1), tokens.shape[-1]), pixels.device)
     ends = list(accumulate(map(len, sentences)))
 
     def log_probabilities(path: Views) -> Tensor:
         surprise = F.cross_entropy(writer.logits(writer.encode(path), reports), reports.targets, reduction="none")
-        return -torch.stack([part.sum() for part in surprise.view(STEPS, -1).sum(0).tensor_split(ends[:-1])])
+        scores = [-part.sum() for part in surprise.view(STEPS, -1).sum(0).tensor_split(ends[:-1])]
+        if writer.caller is not None:
+            called = writer.caller(path).sum(0)
+            scores = [called[own].sum() if own else score for own, score in zip(named, scores, strict=True)]
+        return torch.stack(scores)
 
     return _maps(writer, pixels, log_probabilities)
 

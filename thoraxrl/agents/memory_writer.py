@@ -94,14 +94,19 @@ class MemoryWriter(Writer):
         self.guide = Guide(blueprint.guide, backbone, width) if blueprint.guide else None
 
     def encode(self, features: Views) -> list[Context]:
+        return self.encode_with(features, self.calls(features, self.blueprint.decoding))
+
+    def encode_with(self, features: Views, findings: Tensor | None) -> list[Context]:
         tokens, mask = features.holding(self.projection(features.data) + self.patch_positions).joined()
         tokens = self.dropout(tokens)
         for layer in self.encoder:
             tokens = layer(tokens, mask)
+        if self.caller is not None and findings is not None:
+            tokens = tokens + self.caller.prompt(findings)
         if self.guide is not None:
-            findings = self.guide(features)
-            tokens = torch.cat([findings, tokens], dim=1)
-            mask = None if mask is None else F.pad(mask, (findings.shape[1], 0), value=True)
+            advice = self.guide(features)
+            tokens = torch.cat([advice, tokens], dim=1)
+            mask = None if mask is None else F.pad(mask, (advice.shape[1], 0), value=True)
         patches = Patches(self.encoder_norm(tokens), mask)
         return [layer.cross_attention.context(patches) for layer in self.decoder]  # type: ignore[operator, union-attr]
 

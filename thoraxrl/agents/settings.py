@@ -23,6 +23,13 @@ class BackboneSettings(Settings):
     pretrained: bool = Field(True, description="Start from timm's weights, or else from random ones.")
     weights: str | None = Field(None, description="A file of pretrained weights, used in place of a download.")
     frozen: bool = Field(False, description="Do not train it. Without augmentation, its features are cached.")
+    drop_stages: int = Field(
+        0, ge=0, description="Leave out so many of its last stages, which know ImageNet better than radiographs."
+    )
+    grid: int | None = Field(None, ge=1, description="Average its features down to at most so many patches a side.")
+    standardise: bool = Field(
+        False, description="Centre and scale its features, as measured on training studies before the first update."
+    )
     options: dict[str, Any] = Field({}, description="Further arguments for `timm.create_model`.")
 
 
@@ -44,6 +51,12 @@ class WriterSettings(TransformerSettings):
     encoder_layers: int = Field(3, ge=0, description="Transformer layers over the patches.")
     decoder_layers: int = Field(3, ge=1, description="Transformer layers over the words.")
     memory_slots: int = Field(3, ge=0, description="Rows of the relational memory; 0 gives plain layer norms.")
+    caller_pace: float = Field(
+        0.0, ge=0, description="How fast it learns to call the findings that it then writes from; 0 calls none."
+    )
+    whole_sentences: bool = Field(
+        False, description="Write only sentences of the training reports, which agree with the calls and each other."
+    )
     options: dict[str, Any] = Field({}, description="Arguments for a plugged-in writer.")
 
 
@@ -52,6 +65,9 @@ class DecodingSettings(Settings):
     length_penalty: float = Field(
         0.0, ge=0, description="Beams are ranked by log-probability over length to this power."
     )
+    finding_threshold: float = Field(
+        0.2, ge=0, le=1, description="With `writer.caller_pace`, findings likelier than this are reported."
+    )
 
 
 class ClassifierSettings(TransformerSettings):
@@ -59,6 +75,9 @@ class ClassifierSettings(TransformerSettings):
     heads: int = Field(4, ge=1, description="Attention heads.")
     layers: int = Field(2, ge=1, description="Decoder layers of the diagnostic agent.")
     diagnostic: bool = Field(True, description="Without the diagnostic agent, the mean of the priors decides.")
+    shortcut_pace: float = Field(
+        0.0, ge=0, description="How fast the linear shortcut from regions to the verdict learns; 0 leaves it out."
+    )
     priors: list[str] = Field(
         ["semantic", "visual"], description="The prior agents: ours, entry points or `module:Name`."
     )
@@ -89,9 +108,18 @@ class GuideBlueprint(ClassifierBlueprint):
     offsets: list[float]
 
 
+class UsableSentence(Settings):
+    text: str
+    asserts: list[str]
+    denies: list[str]
+    topics: list[str]
+    """A report has one sentence at most on each."""
+
+
 class WriterBlueprint(Blueprint):
     writer: WriterSettings
     decoding: DecodingSettings
     text: TextSettings
     vocabulary: list[str]
     guide: GuideBlueprint | None = None
+    sentences: list[UsableSentence] = Field([])

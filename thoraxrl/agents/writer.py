@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from thoraxrl import plugins
 from thoraxrl.agents.backbone import Backbone
+from thoraxrl.agents.caller import FindingCaller
+from thoraxrl.agents.grammar import Grammar
 from thoraxrl.agents.prefixes import Reports
-from thoraxrl.agents.settings import WriterBlueprint
+from thoraxrl.agents.settings import DecodingSettings, WriterBlueprint
 from thoraxrl.agents.views import Views
 from thoraxrl.data.vocabulary import END, UNKNOWN
 
@@ -40,6 +42,9 @@ class Writer(nn.Module, ABC):
         super().__init__()
         self.blueprint = blueprint
         self.backbone = backbone
+        width, pace = blueprint.writer.width, blueprint.writer.caller_pace
+        self.caller = FindingCaller(backbone, width, pace) if pace else None
+        self.grammar = Grammar(blueprint) if blueprint.sentences else None
 
     @abstractmethod
     def encode(self, features: Views) -> Any:
@@ -52,8 +57,19 @@ class Writer(nn.Module, ABC):
     def start(self, encoded: Any, studies: int, tries: int) -> DecodingState:
         return _Recomputing(self, encoded, studies, tries)
 
+    def encode_with(self, features: Views, findings: Tensor | None) -> Any:
+        """`encode`, for a writer that wants to know which `findings` [studies, 13] it is to report."""
+        return self.encode(features)
+
+    def calls(self, features: Views, decoding: DecodingSettings) -> Tensor | None:
+        return self.caller.calls(features, decoding.finding_threshold) if self.caller else None
+
     def look(self, views: Views) -> Any:
         return self.encode(self.backbone(views))
+
+    def expect(self, prevalence: Tensor) -> None:
+        if self.caller is not None:
+            self.caller.expect(prevalence)
 
     def allowed(self, logits: Tensor) -> Tensor:
         """The logits of the policy: in float32, and without `<unk>` outside the published protocol."""

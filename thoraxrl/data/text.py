@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from thoraxrl.data.settings import Protocol
 
 UNKNOWN_WORD = "<unk>"
+
+Sentence = tuple[str, ...]
 
 _TYPOGRAPHY = str.maketrans(
     {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2010": "-", "\u2013": "-", "\u2044": "/"}
@@ -47,6 +49,11 @@ def _published_tokens(report: str) -> list[str]:
         text = text.replace(old, new)
     sentences = text.strip().lower().split(". ")
     return [token for part in sentences for token in (*part.translate(_PUBLISHED_DELETIONS).split(), ".")]
+
+
+def sentences_of(words: Sequence[str]) -> Iterator[Sentence]:
+    ends = [place + 1 for place, word in enumerate(words) if word == "." or place == len(words) - 1]
+    return (tuple(words[start:end]) for start, end in zip([0, *ends], ends, strict=False))
 
 
 def readable(tokens: Sequence[str]) -> str:

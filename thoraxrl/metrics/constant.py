@@ -1,24 +1,17 @@
 """The best report that ignores the image: common training sentences, chosen and ordered for BLEU-4 plus ROUGE-L."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
 
+from thoraxrl.data.text import Sentence, sentences_of
 from thoraxrl.metrics.bleu import bleu_counts, corpus_bleu
 from thoraxrl.metrics.reports import Reports
 from thoraxrl.metrics.rouge import rouge_l
 from thoraxrl.metrics.tokens import Lexicon
 
 CANDIDATE_SENTENCES, MOST_REFERENCES, MOST_ROUNDS = 40, 600, 30
-
-Sentence = tuple[str, ...]
-
-
-def sentences_of(words: Sequence[str]) -> Iterator[Sentence]:
-    ends = [place + 1 for place, word in enumerate(words) if word == "." or place == len(words) - 1]
-    return (tuple(words[start:end]) for start, end in zip([0, *ends], ends, strict=False))
 
 
 def best_constant_report(training: Reports, references: Reports) -> list[str]:

@@ -11,6 +11,7 @@ from thoraxrl.data.studies import OBSERVATIONS
 from thoraxrl.metrics.bleu import bleu_counts, corpus_bleu, sentence_bleu
 from thoraxrl.metrics.bootstrap import Estimates, mean_where_defined, ratio, value
 from thoraxrl.metrics.cider import cider
+from thoraxrl.metrics.coherence import faults
 from thoraxrl.metrics.findings.labeller import KEY_FINDINGS, Labeller
 from thoraxrl.metrics.meteor import meteor
 from thoraxrl.metrics.rouge import rouge_l, rouge_n
@@ -76,7 +77,8 @@ def score_with_findings(
     """The true findings are read from the `originals`, which no protocol has cut or blurred."""
     scores = score_reports(candidates, references)
     written, wanted = labeller.named([" ".join(words) for words in candidates]), labeller.named(originals)
-    return ReportScores(scores.each, scores.counts | {"agreed": written & wanted, "written": written, "wanted": wanted})
+    each = scores.each | {"coherent": np.array([not faults(words) for words in candidates], np.float64)}
+    return ReportScores(each, scores.counts | {"agreed": written & wanted, "written": written, "wanted": wanted})
 
 
 def _rouge_score_measures(candidates: Reports, references: Reports) -> dict[str, Scores]:

@@ -18,7 +18,9 @@ MEAN_ZOOM = 0.93  # Slightly in, so that little of the border is invented.
 
 
 def augment(views: Views, settings: AugmentSettings, generators: Sequence[np.random.Generator]) -> Views:
-    if not settings.active:
+    if settings.one_view:
+        views = _first_views(views, [random.random() < settings.one_view for random in generators])
+    if not settings.changes_pixels:
         return views
     pixels, studies = views.data, list(zip(generators, views.counts, strict=True))
     if settings.flip:
@@ -33,6 +35,11 @@ def augment(views: Views, settings: AugmentSettings, generators: Sequence[np.ran
         seeds = np.concatenate([random.integers(2**62, size=count) for random, count in studies])
         pixels = _rand_augment(pixels, seeds.tolist())
     return views.holding(pixels)
+
+
+def _first_views(views: Views, alone: Sequence[bool]) -> Views:
+    kept = [study[:1] if cut else study for study, cut in zip(views.data.split(views.counts), alone, strict=True)]
+    return Views(torch.cat(kept), list(map(len, kept)))
 
 
 def _jitter(pixels: Tensor, changes: Tensor) -> Tensor:

@@ -11,12 +11,13 @@ from thoraxrl.settings import flatten
 
 # These can change, as they do in population-based training, without changing what a weight means.
 FREE_TO_CHANGE = ("decoding.", "backbone.weights", "writer.dropout", "classifier.dropout")
+LONG_LISTS = {"vocabulary": "words", "sentences": "sentences"}
 
 
 def identify(blueprint: Blueprint, dataset: Dataset | None) -> dict[str, Any]:
     """The architecture, and digests of the data that do not depend on where it is kept."""
     identity = {
-        key: f"{len(value)} words, digest {_digest(value)}" if key == "vocabulary" else value
+        key: f"{len(value)} {LONG_LISTS[key]}, digest {_digest(value)}" if key in LONG_LISTS else value
         for key, value in flatten(blueprint.model_dump(mode="json")).items()
         if not key.startswith(FREE_TO_CHANGE)
     }

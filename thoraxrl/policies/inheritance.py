@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from thoraxrl.agents.backbone import ARCHITECTURE
 from thoraxrl.agents.settings import Blueprint
 from thoraxrl.agents.transfer import carry_over
 from thoraxrl.errors import UserError
@@ -35,7 +36,5 @@ def initial_network(recipe: Recipe, blueprint: Any) -> tuple[Any, list[str]]:
 
 
 def _same_backbone(one: Blueprint, other: Blueprint) -> bool:
-    return all(
-        a == b
-        for a, b in zip(*((x.backbone.name, x.backbone.options, x.images.size) for x in (one, other)), strict=True)
-    )
+    first, second = ((each.backbone.model_dump(include=ARCHITECTURE), each.images.size) for each in (one, other))
+    return first == second

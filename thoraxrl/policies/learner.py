@@ -27,6 +27,7 @@ from thoraxrl.policies.inheritance import initial_network
 from thoraxrl.policies.observing import observe, open_envs
 from thoraxrl.policies.optimiser import StageOptimiser
 from thoraxrl.policies.start_up import hide_false_alarms
+from thoraxrl.policies.survey import survey
 from thoraxrl.policies.task import Task
 
 hide_false_alarms()
@@ -93,10 +94,12 @@ class RolloutLearner(TorchLearner):
         super().build()
         self.policy.compute = self.compute
         self._open_envs()
+        if self.recipe.backbone.standardise:
+            survey(self.network, self.task, self.envs, self.compute)
 
     def _open_envs(self) -> None:
         frozen = self.network.backbone if self.recipe.backbone.frozen else None
-        self.envs = self._open("train", None if self.recipe.augment.active else frozen)
+        self.envs = self._open("train", None if self.recipe.augment.changes_pixels else frozen)
         self._validation_envs = self._open("validation", frozen)
 
     def _make_module(self) -> Any:

@@ -20,7 +20,7 @@ from thoraxrl.files import PathLike, atomically, write_text
 from thoraxrl.metrics.calibration import Calibration
 from thoraxrl.policies.checkpoint import save_tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"
 BLUEPRINTS: dict[str, type[Blueprint]] = {"report": WriterBlueprint, "classify": ClassifierBlueprint}
 NETWORKS: dict[str, Callable[..., Any]] = {"report": build_writer, "classify": Classifier}

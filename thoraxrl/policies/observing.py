@@ -22,7 +22,7 @@ def open_envs(make_env: Callable[[], gymnasium.Env], compute: Compute, frozen: B
 
     def encode(pixels: np.ndarray) -> np.ndarray:
         with torch.no_grad(), compute.autocast():
-            features = frozen(Views(torch.from_numpy(pixels).to(compute.device), [len(pixels)])).data
+            features = frozen.extract(torch.from_numpy(pixels).to(compute.device))
         return features.to(compute.dtype).contiguous().view(torch.int16).cpu().numpy()  # NumPy has no bfloat16.
 
     return FeatureEnvBatch(make_env, encode, f"{frozen.fingerprint()}-{str(compute).replace(', ', '-')}")

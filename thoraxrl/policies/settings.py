@@ -34,7 +34,14 @@ class PolicyGradientStage(Stage):
         "greedy", description="The greedy report's reward, or the mean of the study's other samples."
     )
     samples: int = Field(1, ge=1, description="Reports sampled for each study.")
+    even_advantages: bool = Field(False, description="Scale each study's advantages to about the same size.")
     cross_entropy_weight: float = Field(0.0, ge=0, description="Weight of the reference's own log-likelihood.")
+    cross_entropy_end: float = Field(
+        1.0, ge=0, description="The share of that weight left at the end. Fading, it delays the choice of one wording."
+    )
+
+    def reference_weight(self, progress: float) -> float:
+        return self.cross_entropy_weight * self.cross_entropy_end**progress
 
     @model_validator(mode="after")
     def _has_others(self) -> Self:
@@ -69,9 +76,10 @@ class AugmentSettings(Settings):
         "none", description="`jitter` is a small turn, zoom, shift and change of exposure."
     )
     flip: bool = Field(False, description="Mirror half of the studies. Reports say left and right, so not there.")
+    one_view: float = Field(0.0, ge=0, le=1, description="The chance that a study shows only its first view.")
 
     @property
-    def active(self) -> bool:
+    def changes_pixels(self) -> bool:
         return self.kind != "none" or self.flip
 
 

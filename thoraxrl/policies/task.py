@@ -13,6 +13,7 @@ import torch
 from thoraxrl.agents.compute import Compute
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.studies import Dataset
+from thoraxrl.envs.base import Info
 from thoraxrl.envs.batch import EnvBatch, Key
 from thoraxrl.envs.making import EnvMaker
 from thoraxrl.errors import UserError
@@ -80,6 +81,10 @@ class Task(ABC, Generic[TaskRecipe, Record]):
 
     @abstractmethod
     def blueprint(self, env: gymnasium.Env) -> Any: ...
+
+    @abstractmethod
+    def true_labels(self, infos: Sequence[Info], blueprint: Any) -> np.ndarray:
+        """[studies, labels]: 1 present, 0 absent, negative where unknown."""
 
     @abstractmethod
     def summarise(self, records: Sequence[Record]) -> Metrics: ...

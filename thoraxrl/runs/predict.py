@@ -12,16 +12,15 @@ import torch
 
 from thoraxrl.agents.classifier import MAIN
 from thoraxrl.agents.compute import Compute
-from thoraxrl.agents.decoding import write
+from thoraxrl.agents.decoding import report_on
 from thoraxrl.agents.heat_maps import label_maps, sentence_maps
 from thoraxrl.agents.settings import Device
 from thoraxrl.agents.views import Views
 from thoraxrl.data.images import decode_images
 from thoraxrl.data.requests import Request, find_requests
-from thoraxrl.data.text import readable
+from thoraxrl.data.text import readable, sentences_of
 from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.files import PathLike
-from thoraxrl.metrics.constant import sentences_of
 from thoraxrl.policies.model_files import StoredModel, load_model
 from thoraxrl.progress import track
 from thoraxrl.runs.folder import OutputFolder
@@ -69,7 +68,7 @@ class Model:
 
     def _reports(self, views: Views) -> list[tuple[Answer, list[Any]]]:
         writer, vocabulary = self._network, Vocabulary(self._network.blueprint.vocabulary)
-        written = write(writer, writer.look(views), len(views.counts), writer.blueprint.decoding)
+        written = report_on(writer, views, writer.blueprint.decoding)
         reports = [vocabulary.decode(tokens) for tokens in written.tokens[:, 0]]
         return [
             ({"report": readable(words)}, [(readable(each), vocabulary.encode(each)) for each in sentences_of(words)])

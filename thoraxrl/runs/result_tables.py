@@ -6,7 +6,18 @@ from typing import Any, NamedTuple
 
 Result = Mapping[str, Any]
 
-COMPARED = ("bleu_4", "meteor", "rouge_l", "cider", "finding_f1", "key_finding_f1", "mean_auc", "q_mean_auc", "mean_f1")
+COMPARED = (
+    "bleu_4",
+    "meteor",
+    "rouge_l",
+    "cider",
+    "finding_f1",
+    "key_finding_f1",
+    "coherent",
+    "mean_auc",
+    "q_mean_auc",
+    "mean_f1",
+)
 SHORT_NAMES = {"average_precision": "AP", "calibration_error": "ECE", "auc_interval": "95%", "f1_interval": "95%"}
 
 

@@ -37,6 +37,7 @@ STRUCTURES = {
 OTHER_STRUCTURES = ["aorta|aortic|artery|arteries|hilum|hila|hilar|lymph|vasculature|vascularity|thyroid|lungs|hernia"]
 LARGE = ["enlarged|enlargement|widened|widening", "borderline|large|increased"]
 NOT_LARGE = ["normal|unremarkable"]
+NOT_IN_CLEAR_LUNGS = ["Lung Opacity", "Edema", "Consolidation", "Pneumonia", "Atelectasis"]
 
 # These hold a finding's word and mean something else.
 UNRELATED = [

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import cache, lru_cache
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from thoraxrl.metrics.findings.labeller import Labeller
 NO_FINDING, DEVICES = OBSERVATIONS.index("No Finding"), OBSERVATIONS.index("Support Devices")
 SENTENCE_END = re.compile(r"[!?]|\.(?!\d)")
 WORD = re.compile(r"and/or|[a-z]+(?:-[a-z]+)*|[;:,]")
+CLEAR_LUNGS = re.compile(r"^(?!.*\b(otherwise|remaining|except)\b).*\b(clear lungs|lungs\b.* clear\b(?! of))")
 AFFIRMING = {"stable", "unchanged", "persistent", "mild", "moderate", "severe", "minimal"}
 
 
@@ -39,6 +41,25 @@ Phrase = tuple[Role, int | None]
 class RuleLabeller(Labeller):
     def __call__(self, reports: Sequence[str]) -> NDArray[np.int8]:
         return np.array([_label_report(report) for report in reports], np.int8).reshape(-1, len(OBSERVATIONS))
+
+
+class Statement(NamedTuple):
+    finding: str
+    asserted: bool
+    implied: bool = False
+
+
+@lru_cache(maxsize=2**14)
+def statements(sentence: str) -> tuple[Statement, ...]:
+    """What a lower-case sentence asserts and denies. A normal heart denies cardiomegaly, and clear lungs much else."""
+    said = {Statement(OBSERVATIONS[column], value != ABSENT) for column, value in _label_sentence(sentence)}
+    found = list(_phrases_in(WORD.findall(sentence)))
+    if (Role.NOT_LARGE, None) in found:
+        named = {OBSERVATIONS[column] for role, column in found if role is Role.STRUCTURE and column is not None}
+        said |= {Statement(name, False) for name in named if Statement(name, True) not in said}
+    if CLEAR_LUNGS.search(sentence):
+        said |= {Statement("clear lungs", True), *(Statement(name, False, True) for name in phrases.NOT_IN_CLEAR_LUNGS)}
+    return tuple(said)
 
 
 def _label_report(report: str) -> list[int]:

@@ -13,6 +13,7 @@ from thoraxrl.agents.compute import Compute
 from thoraxrl.agents.priors import PriorAgent
 from thoraxrl.agents.settings import ClassifierBlueprint
 from thoraxrl.envs import CLASSIFY_ENV_ID
+from thoraxrl.envs.base import Info
 from thoraxrl.envs.batch import EnvBatch, Key
 from thoraxrl.envs.contract import check_classification_env
 from thoraxrl.envs.making import find_spec
@@ -56,6 +57,9 @@ class ClassifyTask(Task[ClassifyRecipe, Diagnosis]):
         return ClassifierBlueprint(
             images=recipe.images, backbone=recipe.backbone, classifier=recipe.classifier, labels=labels
         )
+
+    def true_labels(self, infos: Sequence[Info], blueprint: ClassifierBlueprint) -> np.ndarray:
+        return np.stack([info["targets"] for info in infos])
 
     def episodes_per_update(self, stage: str) -> int:
         return math.ceil(self.recipe.stage(stage).batch_size / self.recipe.episode_length)

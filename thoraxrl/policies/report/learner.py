@@ -7,15 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thoraxrl.agents.decoding import GREEDY, Written, sample, write
+from thoraxrl.agents.decoding import GREEDY, Written, report_on, sample
 from thoraxrl.agents.prefixes import Reports
 from thoraxrl.agents.writer import Writer
 from thoraxrl.data.vocabulary import END
 from thoraxrl.envs.base import Info
+from thoraxrl.policies.classify.losses import cross_entropy
 from thoraxrl.policies.learner import NetworkModule, Rollout, RolloutLearner, Work
 from thoraxrl.policies.recipe import ReportRecipe
-from thoraxrl.policies.report.losses import advantages, weighted_surprise
+from thoraxrl.policies.report.losses import advantages, evened, weighted_surprise
 from thoraxrl.policies.report.task import target_of
+
+# Thresholds vary in training, so that rare calls are practised and the threshold can be changed afterwards.
+THRESHOLD_FACTORS = (0.2, 1.2)
 
 
 class WriterModule(NetworkModule):
@@ -24,7 +28,7 @@ class WriterModule(NetworkModule):
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         """Whole reports for `batch["views"]`."""
         views, writer = batch["views"], self.network.eval()
-        return {"actions": write(writer, writer.look(views), len(views.counts), writer.blueprint.decoding).tokens[:, 0]}
+        return {"actions": report_on(writer, views, writer.blueprint.decoding).tokens[:, 0]}
 
     def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         """Logits for the reports that `batch["choose_reports"]` picks once it has seen the encoded studies.
@@ -34,10 +38,13 @@ class WriterModule(NetworkModule):
         """
         self.network.train(batch["dropout"])  # RLlib has just turned it on.
         with self.compute.autocast():
-            encoded = self.network.encode(self.features(batch))
+            features, writer = self.features(batch), self.network
+            with torch.set_grad_enabled(batch["trains_caller"]):
+                called = writer.caller(features) if writer.caller else None
+            encoded = writer.encode_with(features, None if called is None else batch["choose_findings"](called))
         reports = batch["choose_reports"](encoded)
         with self.compute.autocast():
-            return {"logits": self.network.logits(encoded, reports)}
+            return {"logits": writer.logits(encoded, reports), "finding_logits": called}
 
 
 class ReportLearner(RolloutLearner):
@@ -46,48 +53,79 @@ class ReportLearner(RolloutLearner):
     def rollout(self, work: Work) -> Rollout:
         observations, infos = self.envs.reset(work.keys)
         generators = self.generators(work)
-        rollout = Rollout()
+        rollout = Rollout(batch={"stage": work.stage})
+
+        def choose_findings(logits: Tensor) -> Tensor:
+            """A reference is taught with its own findings. A sample is written, as in use, from the calls."""
+            findings = torch.from_numpy(self.task.true_labels(infos, self.network.blueprint)).to(self.device)
+            rollout.batch["findings"] = findings
+            if work.stage == "policy_gradient":
+                factors = logits.new_tensor([random.uniform(*THRESHOLD_FACTORS) for random in generators])
+                findings = logits.sigmoid() > self.recipe.decoding.finding_threshold * factors[:, None]
+                rollout.batch["calls"] = findings
+            return findings
 
         def choose_reports(encoded: Any) -> Reports:
             if work.stage == "cross_entropy":
                 written, weights = self._references(infos), np.ones((len(infos), 1))
                 rollout.count = int(written.lengths.sum())
             else:
-                written, weights = self._experience(encoded, infos, generators, rollout)
+                written, weights = self._experience(work, encoded, infos, generators, rollout)
             reports = Reports(*written, self.device)
             token_weights = torch.from_numpy(weights.ravel()).to(self.device, torch.float32)[reports.report_of_token]
-            rollout.batch = {"stage": work.stage, "reports": reports, "weights": token_weights}
+            rollout.batch |= {"reports": reports, "weights": token_weights}
             return reports
 
         views = self.augmented(observations, generators)
+        first_stage = work.stage == "cross_entropy"
+        # The caller would overfit by going on, but it must follow a backbone that moves.
+        backbone_moves = self.recipe.policy_gradient.backbone_factor > 0 and not self.recipe.backbone.frozen
+        choices = {"choose_findings": choose_findings, "choose_reports": choose_reports}
         # The samples and their gradient must come from the same policy, so that stage has no dropout.
-        dropout = work.stage == "cross_entropy"
-        rollout.outputs = self.forward_train(work, views=views, choose_reports=choose_reports, dropout=dropout)
+        rollout.outputs = self.forward_train(
+            work, views=views, dropout=first_stage, trains_caller=first_stage or backbone_moves, **choices
+        )
         return rollout
 
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: dict[str, Any], fwd_out: dict[str, Any]
     ) -> Tensor:
-        logits, reports, weights = fwd_out["logits"].float(), batch["reports"], batch["weights"]
-        if batch["stage"] == "cross_entropy":
-            return weighted_surprise(logits, reports.targets, weights, self.recipe.cross_entropy.label_smoothing)
+        logits, smoothing = fwd_out["logits"].float(), self.recipe.cross_entropy.label_smoothing
+        if batch["stage"] == "policy_gradient":
+            logits, smoothing = self._policy_logits(logits, batch), 0
+        loss = weighted_surprise(logits, batch["reports"].targets, batch["weights"], smoothing)
+        if "findings" in batch and fwd_out["finding_logits"].requires_grad:
+            loss = loss + cross_entropy(fwd_out["finding_logits"], batch["findings"]).sum()
+        return loss
+
+    def _policy_logits(self, logits: Tensor, batch: dict[str, Any]) -> Tensor:
+        reports = batch["reports"]
         is_sample = reports.report_of_token % reports.tries < self.recipe.policy_gradient.samples
-        # A reference may hold <unk>, which the policy never writes.
-        logits = torch.where(is_sample[:, None], self.network.allowed(logits), logits)
-        return weighted_surprise(logits, reports.targets, weights)
+        allowed = self.network.allowed(logits)
+        if grammar := self.network.grammar:
+            allowed = allowed.where(reports.slots.unpad(grammar.masks(reports.inputs, batch.get("calls"))), -torch.inf)
+        # A reference may hold <unk>, or a sentence, that the policy never writes.
+        return torch.where(is_sample[:, None], allowed, logits)
 
     def _experience(
-        self, encoded: Any, infos: Sequence[Info], generators: Sequence[np.random.Generator], rollout: Rollout
+        self,
+        work: Work,
+        encoded: Any,
+        infos: Sequence[Info],
+        generators: Sequence[np.random.Generator],
+        rollout: Rollout,
     ) -> tuple[Written, np.ndarray]:
         """Sample reports, play them into the environments, and weigh each by its advantage."""
         stage, steps = self.recipe.policy_gradient, self.recipe.text.max_tokens
         noise = np.stack([random.random((stage.samples, steps)) for random in generators])
         if stage.baseline == "greedy":
             noise = np.pad(noise, ((0, 0), (0, 1), (0, 0)), constant_values=GREEDY)
+        calls = rollout.batch.get("calls")
         with self.compute.autocast():
-            written = sample(self.network, encoded, noise)
+            written = sample(self.network, encoded, noise, calls)
         rewards = self.envs.play(*written)
         weights = advantages(rewards, stage.baseline)
+        weights = evened(weights) if stage.even_advantages else weights
         tokens, lengths = (part[:, : stage.samples] for part in written)
         rollout.count = weights.size
         rollout.sums = {
@@ -100,8 +138,10 @@ class ReportLearner(RolloutLearner):
         if not stage.cross_entropy_weight:
             return samples, weights
         both = (np.concatenate(parts, axis=1) for parts in zip(samples, self._references(infos), strict=True))
-        reference_weight = stage.cross_entropy_weight * stage.samples
-        return Written(*both), np.pad(weights, ((0, 0), (0, 1)), constant_values=reference_weight)
+        references = np.full(len(infos), stage.reference_weight(work.update / work.updates) * stage.samples)
+        if calls is not None:  # A reference that differs from the calls would teach the writer to ignore them.
+            references *= (calls == rollout.batch["findings"]).all(1).cpu().numpy()
+        return Written(*both), np.column_stack([weights, references])
 
     def _references(self, infos: Sequence[Info]) -> Written:
         steps = self.recipe.text.max_tokens

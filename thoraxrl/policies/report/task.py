@@ -1,28 +1,32 @@
 """Report generation: its environment, its network and its validation."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
 from thoraxrl import plugins
+from thoraxrl.agents.caller import CALLED
 from thoraxrl.agents.compute import Compute
-from thoraxrl.agents.decoding import write
+from thoraxrl.agents.decoding import report_on
 from thoraxrl.agents.settings import GuideBlueprint, WriterBlueprint
 from thoraxrl.agents.writer import Writer
 from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.envs import REPORT_ENV_ID
+from thoraxrl.envs.base import Info
 from thoraxrl.envs.batch import EnvBatch, Key
 from thoraxrl.envs.contract import check_report_env
 from thoraxrl.envs.making import find_spec
 from thoraxrl.envs.rewards import RewardTerm
 from thoraxrl.errors import UserError
-from thoraxrl.metrics.findings.labeller import make_labeller
+from thoraxrl.metrics.findings.labeller import Labeller, make_labeller
 from thoraxrl.metrics.reports import score_with_findings
 from thoraxrl.policies.model_files import read_description
 from thoraxrl.policies.observing import observe
 from thoraxrl.policies.recipe import ReportRecipe
+from thoraxrl.policies.report.sentences import usable_sentences
 from thoraxrl.policies.task import Metrics, Task
 
 # The paper's ratio. Unlike the reward it is not a setting, so it can compare runs whose rewards differ.
@@ -52,6 +56,10 @@ class ReportTask(Task[ReportRecipe, WrittenReport]):
     def blueprint(self, env: gymnasium.Env) -> WriterBlueprint:
         recipe = self.recipe
         check_report_env(env, recipe.images.size)
+        vocabulary, sentences = list(env.get_wrapper_attr("vocabulary")), []
+        if recipe.writer.whole_sentences and self.dataset:
+            reports = [study.report or "" for study in self.dataset.split("train", "report")]
+            sentences = usable_sentences(reports, recipe.text, vocabulary, self._labeller)
         return WriterBlueprint(
             images=recipe.images,
             backbone=recipe.backbone,
@@ -59,13 +67,21 @@ class ReportTask(Task[ReportRecipe, WrittenReport]):
             decoding=recipe.decoding,
             text=recipe.text,
             guide=guide_blueprint(recipe),
-            vocabulary=list(env.get_wrapper_attr("vocabulary")),
+            vocabulary=vocabulary,
+            sentences=sentences,
         )
+
+    @cached_property
+    def _labeller(self) -> Labeller:
+        return make_labeller(self.recipe.labeller)
+
+    def true_labels(self, infos: Sequence[Info], blueprint: WriterBlueprint) -> np.ndarray:
+        return self._labeller.named([original_of(info, blueprint) for info in infos])[:, CALLED]
 
     def summarise(self, records: Sequence[WrittenReport]) -> Metrics:
         reports = [record.words for record in records]
         references, originals = [record.reference for record in records], [record.original for record in records]
-        scores = score_with_findings(reports, references, originals, make_labeller(self.recipe.labeller)).corpus
+        scores = score_with_findings(reports, references, originals, self._labeller).corpus
         return {
             **scores,
             "text_score": sum(weight * (scores[name] or 0) for name, weight in TEXT_SCORE_WEIGHTS.items()),
@@ -81,14 +97,12 @@ class ReportTask(Task[ReportRecipe, WrittenReport]):
         self, network: Writer, envs: EnvBatch, keys: Sequence[Key], compute: Compute, stage: str
     ) -> list[WrittenReport]:
         observations, infos = envs.reset(keys)
-        encoded = network.look(observe(envs, observations, compute))
-        written = write(network, encoded, len(keys), self.recipe.decoding)
+        written = report_on(network, observe(envs, observations, compute), self.recipe.decoding)
         rewards = envs.play(*written)[:, 0].tolist()
         vocabulary, records = Vocabulary(network.blueprint.vocabulary), []
         for key, info, tokens, reward in zip(keys, infos, written.tokens[:, 0], rewards, strict=True):
             study = str(info.get("study", key.seed))
-            reference = reference_of(info, vocabulary)
-            original = info.get("report", " ".join(reference))
+            reference, original = reference_of(info, vocabulary), original_of(info, network.blueprint)
             words = vocabulary.decode(tokens)
             records.append(WrittenReport(study, info.get("patient", study), words, reference, original, reward))
         return records
@@ -113,3 +127,7 @@ def target_of(info: dict[str, Any]) -> np.ndarray:
 
 def reference_of(info: dict[str, Any], vocabulary: Vocabulary) -> list[str]:
     return list(info.get("reference") or vocabulary.decode(target_of(info)))
+
+
+def original_of(info: dict[str, Any], blueprint: WriterBlueprint) -> str:
+    return info["report"] if "report" in info else " ".join(reference_of(info, Vocabulary(blueprint.vocabulary)))

@@ -11,11 +11,11 @@ from thoraxrl.agents.heat_maps import sentence_maps
 from thoraxrl.data.references import make_reference, training_vocabulary
 from thoraxrl.data.settings import TextSettings
 from thoraxrl.data.tables import write_table
-from thoraxrl.data.text import readable, tokenise
+from thoraxrl.data.text import readable, sentences_of, tokenise
 from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.errors import UserError
 from thoraxrl.metrics.bootstrap import resample, shuffles
-from thoraxrl.metrics.constant import best_constant_report, sentences_of
+from thoraxrl.metrics.constant import best_constant_report
 from thoraxrl.metrics.findings.labeller import make_labeller
 from thoraxrl.metrics.java_meteor import meteor_1_5
 from thoraxrl.metrics.reports import Reports, ReportScores, score_with_findings

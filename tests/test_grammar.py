@@ -1,0 +1,88 @@
+"""Whatever its weights, a writer of whole sentences says what it called, once, and nothing against it."""
+
+import numpy as np
+import pytest
+import torch
+from support import quick_recipe
+
+from thoraxrl.agents.caller import CALLED, FINDINGS
+from thoraxrl.agents.decoding import beam_search, sample
+from thoraxrl.agents.prefixes import Reports
+from thoraxrl.agents.settings import DecodingSettings, WriterBlueprint
+from thoraxrl.agents.views import Views
+from thoraxrl.agents.writer import build_writer
+from thoraxrl.data.settings import TextSettings
+from thoraxrl.data.text import sentences_of, tokenise
+from thoraxrl.data.vocabulary import Vocabulary
+from thoraxrl.metrics.coherence import faults
+from thoraxrl.metrics.findings.rules import RuleLabeller
+from thoraxrl.policies.report.sentences import usable_sentences
+
+REPORTS = [
+    *["The heart is normal. The lungs are clear. No effusion or pneumothorax. No XXXX of edema."] * 2,
+    *["The heart is enlarged. The heart is enlarged and there is an effusion. No effusion. No pneumothorax."] * 2,
+    *["Mild cardiomegaly. Small effusion. The spine is straight. Clear lungs."] * 2,
+    "Basilar atelectasis. The patient was seen on Tuesday.",
+]
+VOCABULARY = Vocabulary.from_reports(map(tokenise, REPORTS), 1)
+CALLS = [[], ["Cardiomegaly"], ["Atelectasis", "Pleural Effusion"], ["Cardiomegaly", "Pleural Effusion"]]
+
+
+def usable(reports):
+    return usable_sentences(reports, TextSettings(), VOCABULARY.words, RuleLabeller())
+
+
+def writer_and_encoded(max_tokens):
+    recipe = quick_recipe("report", None, **{"text.max_tokens": max_tokens})
+    values = recipe.model_dump(include=set(WriterBlueprint.model_fields))
+    torch.manual_seed(0)
+    writer = build_writer(WriterBlueprint(**values, vocabulary=VOCABULARY.words, sentences=usable(REPORTS)), False)
+    return writer.eval(), writer.look(Views(torch.randint(256, (len(CALLS), 32, 32)), [1] * len(CALLS)))
+
+
+def as_tensor(calls):
+    return torch.tensor([[name in each for name in FINDINGS] for each in calls])
+
+
+@pytest.fixture(params=[{"cpu"}, set()], ids=["compacting", "fixed shapes, as on a GPU"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr("thoraxrl.agents.writer.COMPACTING_DEVICES", request.param)
+
+
+def test_sentences_must_recur_or_name_a_finding_and_hold_no_redaction():
+    texts = {each.text for each in usable(REPORTS)}
+    assert {"the spine is straight .", "basilar atelectasis ."} <= texts
+    assert not any("tuesday" in text or "xxxx" in text for text in texts)
+    assert usable([REPORTS[0], REPORTS[-1]]) == []  # Free text is left free.
+
+
+@pytest.mark.usefixtures("either_way")
+def test_samples_and_beams_name_exactly_the_calls_in_known_sentences():
+    (writer, encoded), calls = writer_and_encoded(60), as_tensor(CALLS)
+    known = {tuple(each.text.split()) for each in writer.blueprint.sentences}
+    sampled = sample(writer, encoded, np.random.default_rng(0).random((len(CALLS), 40, 60)), calls)
+    searched = beam_search(writer, encoded, len(CALLS), DecodingSettings(beams=30, length_penalty=1), calls)
+    for study, wanted in zip(np.concatenate([sampled.tokens, searched.tokens], axis=1), calls.tolist(), strict=True):
+        reports = [VOCABULARY.decode(tokens) for tokens in study]
+        assert len(set(map(tuple, reports))) > 5
+        assert all(not faults(words) and known.issuperset(sentences_of(words)) for words in reports)
+        assert (RuleLabeller().named([" ".join(words) for words in reports])[:, CALLED] == wanted).all()
+
+
+@pytest.mark.parametrize("calls", [None, as_tensor([["Fracture"]] * len(CALLS))], ids=["no caller", "no words for it"])
+def test_every_report_ends_in_time(calls):
+    writer, encoded = writer_and_encoded(12)
+    written = sample(writer, encoded, np.random.default_rng(0).random((len(CALLS), 40, 12)), calls)
+    reports = [VOCABULARY.decode(tokens) for study in written.tokens for tokens in study]
+    assert max(map(len, reports)) == 11
+    assert not any(map(faults, reports))
+
+
+def test_the_gradient_is_taken_under_the_policy_that_sampled():
+    (writer, encoded), calls = writer_and_encoded(60), as_tensor(CALLS)
+    noise = np.random.default_rng(0).random((len(CALLS), 5, 60))
+    reports = Reports(*sample(writer, encoded, noise, calls), torch.device("cpu"))
+    masks = reports.slots.unpad(writer.grammar.masks(reports.inputs, calls))
+    cumulative = writer.logits(encoded, reports).where(masks, -torch.inf).softmax(-1).cumsum(-1)
+    draws = 1 - reports.slots.unpad(torch.from_numpy(noise[..., : reports.steps, None].copy()))
+    assert (cumulative < draws).sum(-1).equal(reports.targets)

@@ -1,0 +1,147 @@
+"""What the cpu presets add to the papers: earlier features, the survey, the shortcut and the finding caller."""
+
+import numpy as np
+import pytest
+import torch
+from support import QUICK, differing, history, last_state, quick_recipe
+
+import thoraxrl
+from thoraxrl.agents.backbone import Backbone
+from thoraxrl.agents.heat_maps import sentence_maps
+from thoraxrl.agents.regions import RegionalReadout
+from thoraxrl.agents.settings import Blueprint
+from thoraxrl.agents.views import Views
+from thoraxrl.data.images import decode_images
+from thoraxrl.data.reading import read_dataset
+from thoraxrl.data.vocabulary import Vocabulary
+from thoraxrl.errors import UserError
+from thoraxrl.policies.augment import augment
+from thoraxrl.policies.learner import Work
+from thoraxrl.policies.model_files import load_model
+from thoraxrl.policies.observing import observe
+from thoraxrl.policies.settings import AugmentSettings
+from thoraxrl.runs.config import make_recipe
+from thoraxrl.runs.folder import RunFolder
+from thoraxrl.runs.session import Session, running
+
+OFFLINE = {"backbone.pretrained": False, "images.size": 64, "hardware.precision": "float32"}
+SURVEYED = {"backbone.standardise": True, "backbone.frozen": True}
+
+
+def backbone(name, **settings):
+    values = {"images": {"size": 64}, "backbone": {"name": name, "pretrained": False, **settings}}
+    return Backbone(Blueprint.parse(values), True)
+
+
+def learner_of(algorithm):
+    return algorithm.learners.first(lambda learner: learner)
+
+
+@pytest.mark.parametrize(
+    ("name", "channels"),
+    [
+        ("resnet18", 256),
+        ("densenet121", 1024),
+        ("swin_tiny_patch4_window7_224", 384),
+        ("test_vit", 64),
+        ("googlenet", 832),
+    ],
+)
+def test_dropping_a_stage_gives_its_input_and_the_grid_averages_it(name, channels):
+    pixels, cut = torch.randint(256, (2, 64, 64)), backbone(name, drop_stages=1)
+    fine, coarse = cut.extract(pixels), backbone(name, drop_stages=1, grid=2)
+    coarse.load_state_dict(cut.state_dict())
+    assert fine.shape == (2, 4, 4, channels)
+    torch.testing.assert_close(coarse.extract(pixels)[:, 0, 1], fine[:, :2, 2:].mean((1, 2)))
+    assert cut.fingerprint() != coarse.fingerprint()
+    with pytest.raises(UserError, match="too few stages|out of range"):
+        backbone(name, drop_stages=30)
+
+
+def test_the_readout_knows_where_a_feature_is_and_not_which_view_came_first():
+    readout, features = RegionalReadout(6, 6, 4, 2, pace=1), torch.randn(3, 6, 6, 4)
+    readout.weight.data.normal_()
+    scores = readout(Views(features, [2, 1]))
+    torch.testing.assert_close(readout(Views(features[[2, 1, 0]], [1, 2])), scores.flip(0), atol=1e-3, rtol=1e-4)
+    assert not readout(Views(features.flip(2), [2, 1])).allclose(scores)
+
+
+def test_one_view_keeps_the_first_of_a_share_of_the_studies():
+    views = Views(torch.arange(2.0).repeat(400)[:, None, None], [2] * 400)
+    kept = augment(views, AugmentSettings(one_view=0.25), [np.random.default_rng(n) for n in range(400)])
+    assert 75 < kept.counts.count(1) < 125
+    assert [study.flatten().tolist() for study in kept.data.split(kept.counts)] == [[0, 1][:n] for n in kept.counts]
+
+
+def test_the_survey_centres_features_and_biases_and_leaves_inherited_ones(few, many, tmp_path):
+    with running(quick_recipe("classify", few, **SURVEYED, episode_length=1)) as algorithm:
+        learner = learner_of(algorithm)
+        observations, infos = learner.envs.reset([key for keys in algorithm.epoch_batches() for key in keys])
+        features = learner.network.backbone(observe(learner.envs, observations, learner.compute)).data
+        assert features.mean(0).abs().max() < 1e-3
+        assert float(features.std()) == pytest.approx(1, abs=0.05)
+        prevalence = np.mean([info["targets"] for info in infos], axis=0)
+        assert learner.network.team.heads[0].bias[:, 0].sigmoid().tolist() == pytest.approx(prevalence, abs=0.02)
+    thoraxrl.train("classify", few, out=tmp_path, preset="tiny", set=QUICK["classify"] | SURVEYED)
+    with running(quick_recipe("classify", many, **SURVEYED, **{"init_from.run": str(tmp_path)})) as algorithm:
+        assert not differing(learner_of(algorithm).network_weights(), load_model(tmp_path).network.state_dict())
+
+
+def test_the_shortcut_learns_from_td_alone(few):
+    changes = {"classifier.shortcut_pace": 1, "priors.epochs": 0, "td.supervised_weight": 0, "select_by": "q_mean_auc"}
+    with running(quick_recipe("classify", few, **changes)) as algorithm:
+        shortcut = learner_of(algorithm).network.team.shortcut
+        assert not shortcut.weight.any()
+        algorithm.training_step()
+        assert shortcut.weight.any(1).all()
+
+
+def test_a_reference_teaches_only_where_it_agrees_with_the_calls(few):
+    stage = {"cross_entropy_weight": 0.5, "cross_entropy_end": 0.25}
+    changes = {"writer.caller_pace": 1, "cross_entropy.epochs": 0, "decoding.finding_threshold": 1}
+    with running(quick_recipe("report", few, **changes, policy_gradient=stage)) as algorithm:
+        keys = algorithm.epoch_batches()[0]
+        batch = learner_of(algorithm).rollout(Work("policy_gradient", 1, 2, keys, [None] * len(keys))).batch
+    weights = torch.zeros(batch["reports"].studies, batch["reports"].tries)
+    weights.view(-1)[batch["reports"].report_of_token] = batch["weights"]
+    agreed = (batch["calls"] == batch["findings"]).all(1)
+    assert 0 < agreed.sum() < len(agreed)
+    assert weights[:, -1].tolist() == agreed.float().tolist()  # 4 samples, times 0.5, half faded
+
+
+def test_the_cpu_writer_says_what_it_calls_from_one_view_too(many, tmp_path):
+    shorter = {"text.max_tokens": 40, "writer.width": 64, "cross_entropy.epochs": 8, "policy_gradient.epochs": 1}
+    thoraxrl.train("report", many, out=tmp_path, preset="cpu", set=OFFLINE | shorter | {"writer.caller_pace": 4})
+    result = thoraxrl.evaluate(tmp_path)
+    assert result["image_mattered"]
+    assert result["metrics"]["coherent"] == 1
+    assert result["labels"]["Cardiomegaly"]["f1"] > 0.8
+    assert thoraxrl.evaluate(tmp_path, set={"decoding.finding_threshold": 1})["metrics"]["key_finding_f1"] < 0.1
+    studies, writer = [s for s in read_dataset(many).split("test") if len(s.images) > 1], thoraxrl.load(tmp_path)
+    ill = next(study for study in studies if "Cardiomegaly" in study.labels)
+    words = [["the", "heart", "is", "enlarged", "."]]
+    network, pixels = load_model(tmp_path).network, torch.from_numpy(decode_images(ill.images[:1], 64))
+    (heat,) = sentence_maps(network, pixels, list(map(Vocabulary(network.blueprint.vocabulary).encode, words)))[0]
+    network.output.weight.data.zero_()  # The map is the call's, whatever the decoder thinks.
+    assert heat.max() == 1
+    assert (
+        sentence_maps(network, pixels, list(map(Vocabulary(network.blueprint.vocabulary).encode, words))) == heat
+    ).all()
+    enlarged = ["enlarged" in writer.predict(study.images[0])[0]["report"] for study in studies]
+    assert np.mean([said == ("Cardiomegaly" in s.labels) for said, s in zip(enlarged, studies, strict=True)]) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("task", "stages"), [("report", ("cross_entropy", "policy_gradient")), ("classify", ("priors", "td"))]
+)
+def test_a_cpu_recipe_resumes_bit_for_bit(few, tmp_path, task, stages):
+    settings = OFFLINE | {f"{stages[0]}.epochs": 1, f"{stages[1]}.epochs": 2, "checkpoints.every_seconds": 0}
+    thoraxrl.train(task, few, out=tmp_path / "calm", preset="cpu", set=settings)
+    (tmp_path / "cut").mkdir()
+    with running(recipe := make_recipe(task, few, "cpu", set=settings)) as algorithm:
+        session = Session(algorithm, RunFolder(tmp_path / "cut"), recipe)
+        session.train_epoch()
+        session.train_epoch()
+    thoraxrl.train(task, few, out=tmp_path / "cut", resume=True)
+    assert history(tmp_path / "cut") == history(tmp_path / "calm")
+    assert not differing(last_state(tmp_path / "cut"), last_state(tmp_path / "calm"))
