@@ -33,12 +33,12 @@ COMMON = {
 }
 STAGE = {"batch_size": 4, "learning_rate": 1e-2}
 WRITER = {
-    "writer": NETWORK | {"caller_pace": 1, "whole_sentences": True},
+    "writer": NETWORK | {"calls_findings": True, "whole_sentences": True},
     "decoding.beams": 2,
     "cross_entropy": STAGE | {"epochs": 12},
     "policy_gradient.batch_size": 4,
 }
-CLASSIFIER = {"classifier": NETWORK | {"shortcut_pace": 0.1}, "priors.epochs": 1, "td": STAGE | {"epochs": 2}}
+CLASSIFIER = {"classifier": NETWORK | {"probe_share": 0.5}, "priors.epochs": 1, "td": STAGE | {"epochs": 2}}
 RUNS = {
     "classify": ("classify", CLASSIFIER),
     "report": ("report", WRITER),

@@ -34,7 +34,7 @@ UNEVEN = {
 WITH_CALLER = {
     "backbone.standardise": True,
     "backbone.frozen": True,
-    "writer": {"caller_pace": 1, "whole_sentences": True},
+    "writer": {"calls_findings": True, "whole_sentences": True},
     "augment.one_view": 0.5,
 }
 

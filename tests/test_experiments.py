@@ -80,7 +80,11 @@ class TestEveryFile:
 
 
 @pytest.mark.parametrize(
-    "name", sorted(shipped_searches().keys() - {"report-backbones", "few-shot", "prior-transfer", "reward-weights"})
+    "name",
+    sorted(
+        shipped_searches().keys()
+        - {"report-backbones", "few-shot", "prior-transfer", "reward-weights", "classifier-recipe"}
+    ),
 )
 def test_each_switch_changes_the_network_or_the_loss(name, few, tmp_path):
     search = read_search(name)

@@ -64,6 +64,7 @@ def test_the_finding_reward_is_an_f1():
         ("The lungs are clear. Streaky atelectasis.", "contradicts"),
         ("No effusion or pneumothorax. There is no pneumothorax.", "repeats"),
         ("Clear lungs. The lungs are clear.", "repeats"),
+        ("The lungs are otherwise clear. Otherwise clear lungs.", "repeats"),
         ("Bones intact. Bones intact.", "repeats"),
         ("", "unfinished"),
         ("Changes of the spine and of the spine and of the spine.", "repeats"),

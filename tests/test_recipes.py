@@ -1,4 +1,4 @@
-"""What the cpu presets add to the papers: earlier features, the survey, the shortcut and the finding caller."""
+"""What the cpu presets add to the papers: earlier features, the survey, the probe and the finding caller."""
 
 import numpy as np
 import pytest
@@ -8,13 +8,14 @@ from support import QUICK, differing, history, last_state, quick_recipe
 import thoraxrl
 from thoraxrl.agents.backbone import Backbone
 from thoraxrl.agents.heat_maps import sentence_maps
-from thoraxrl.agents.regions import RegionalReadout
+from thoraxrl.agents.regions import RegionalProbe, region_means
 from thoraxrl.agents.settings import Blueprint
 from thoraxrl.agents.views import Views
 from thoraxrl.data.images import decode_images
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.errors import UserError
+from thoraxrl.metrics.labels import auc_per_label
 from thoraxrl.policies.augment import augment
 from thoraxrl.policies.learner import Work
 from thoraxrl.policies.model_files import load_model
@@ -54,16 +55,47 @@ def test_dropping_a_stage_gives_its_input_and_the_grid_averages_it(name, channel
     assert fine.shape == (2, 4, 4, channels)
     torch.testing.assert_close(coarse.extract(pixels)[:, 0, 1], fine[:, :2, 2:].mean((1, 2)))
     assert cut.fingerprint() != coarse.fingerprint()
-    with pytest.raises(UserError, match="too few stages|out of range"):
+    with pytest.raises(UserError, match=r"too few stages|out of range"):
         backbone(name, drop_stages=30)
 
 
-def test_the_readout_knows_where_a_feature_is_and_not_which_view_came_first():
-    readout, features = RegionalReadout(6, 6, 4, 2, pace=1), torch.randn(3, 6, 6, 4)
-    readout.weight.data.normal_()
-    scores = readout(Views(features, [2, 1]))
-    torch.testing.assert_close(readout(Views(features[[2, 1, 0]], [1, 2])), scores.flip(0), atol=1e-3, rtol=1e-4)
-    assert not readout(Views(features.flip(2), [2, 1])).allclose(scores)
+def planted(studies, seed):
+    """The first label shows in the top left corner. Nothing tells the second, and half of it is unknown."""
+    random = torch.Generator().manual_seed(seed)
+    features, labels = torch.randn(studies, 6, 6, 40, generator=random), torch.rand(studies, 2, generator=random) < 0.2
+    features[:, :2, :2] += 0.2 * labels[:, 0, None, None, None]
+    labels = labels.long()
+    labels[::2, 1] = -1
+    return Views(features, [1] * studies), labels
+
+
+def test_the_probe_is_calibrated_for_new_studies_and_knows_places_but_not_the_order_of_views():
+    probe, (seen, labels), (new, truth) = RegionalProbe(6, 6, 40, 2), planted(400, 0), planted(4000, 1)
+    probe.fit(region_means(seen), labels)
+    found = probe(new)[:, 0].sigmoid()
+    assert auc_per_label(found[:, None].numpy(), truth[:, :1].numpy())[0] > 0.85
+    assert float(truth[found > 0.5, 0].float().mean()) == pytest.approx(float(found[found > 0.5].mean()), abs=0.08)
+    assert probe.studies_seen.tolist() == [400, 200]
+    assert not probe(new.holding(new.data.flip(2))).allclose(probe(new), atol=0.1)
+    torch.testing.assert_close(probe(Views(new.data[[0, 1]], [2])), probe(Views(new.data[[1, 0]], [2])))
+
+
+def test_the_probe_keeps_near_the_prevalence_of_a_label_that_it_cannot_see():
+    new, logits = planted(500, 99)[0], []
+    for features, labels in (planted(400, seed) for seed in range(9)):
+        (probe := RegionalProbe(6, 6, 40, 2)).fit(region_means(features), labels)
+        logits.append(probe(new)[:, 1])
+    assert torch.stack(logits).std(1).median() < 0.2
+    assert float(torch.stack(logits).sigmoid().mean()) == pytest.approx(0.2, abs=0.03)
+
+
+def test_an_inherited_probe_counts_for_as_many_studies_as_it_saw():
+    probes, parts = [RegionalProbe(6, 6, 40, 2) for _ in range(3)], [planted(100, 0), planted(300, 1)]
+    for probe, (features, labels) in zip(probes, parts, strict=False):
+        for each in (probe, probes[2]):
+            each.fit(region_means(features), labels)
+    first, second, both = (probe(parts[0][0]) for probe in probes)
+    torch.testing.assert_close(both, first / 4 + 3 * second / 4, atol=1e-4, rtol=1e-4)
 
 
 def test_one_view_keeps_the_first_of_a_share_of_the_studies():
@@ -87,18 +119,25 @@ def test_the_survey_centres_features_and_biases_and_leaves_inherited_ones(few, m
         assert not differing(learner_of(algorithm).network_weights(), load_model(tmp_path).network.state_dict())
 
 
-def test_the_shortcut_learns_from_td_alone(few):
-    changes = {"classifier.shortcut_pace": 1, "priors.epochs": 0, "td.supervised_weight": 0, "select_by": "q_mean_auc"}
-    with running(quick_recipe("classify", few, **changes)) as algorithm:
-        shortcut = learner_of(algorithm).network.team.shortcut
-        assert not shortcut.weight.any()
-        algorithm.training_step()
-        assert shortcut.weight.any(1).all()
+def test_the_probe_has_its_share_in_use_none_in_training_and_follows_a_moving_backbone(few):
+    def trained(share):
+        with running(quick_recipe("classify", few, **{"classifier.probe_share": share})) as algorithm:
+            before = learner_of(algorithm).network_weights()
+            losses = [algorithm.train()["train"]["loss"] for _ in range(2)]
+            return learner_of(algorithm).network.eval(), before, losses
+
+    (alone, _, plain_losses), (mixed, before, losses) = trained(0), trained(0.25)
+    assert losses == plain_losses
+    features = mixed.backbone(Views(torch.randint(256, (2, 32, 32)), [1, 1]))
+    wanted = 0.75 * alone.team(features).logits[:, 0] + 0.25 * mixed.probe(features)
+    torch.testing.assert_close(mixed.team(features).logits[:, 0], wanted)
+    assert not mixed.probe.weight.allclose(before["team.probe.weight"])
+    assert mixed.probe.studies_seen.tolist() == [35] * 4
 
 
 def test_a_reference_teaches_only_where_it_agrees_with_the_calls(few):
     stage = {"cross_entropy_weight": 0.5, "cross_entropy_end": 0.25}
-    changes = {"writer.caller_pace": 1, "cross_entropy.epochs": 0, "decoding.finding_threshold": 1}
+    changes = {"writer.calls_findings": True, "cross_entropy.epochs": 0, "decoding.finding_threshold": 0.5}
     with running(quick_recipe("report", few, **changes, policy_gradient=stage)) as algorithm:
         keys = algorithm.epoch_batches()[0]
         batch = learner_of(algorithm).rollout(Work("policy_gradient", 1, 2, keys, [None] * len(keys))).batch
@@ -111,7 +150,7 @@ def test_a_reference_teaches_only_where_it_agrees_with_the_calls(few):
 
 def test_the_cpu_writer_says_what_it_calls_from_one_view_too(many, tmp_path):
     shorter = {"text.max_tokens": 40, "writer.width": 64, "cross_entropy.epochs": 8, "policy_gradient.epochs": 1}
-    thoraxrl.train("report", many, out=tmp_path, preset="cpu", set=OFFLINE | shorter | {"writer.caller_pace": 4})
+    thoraxrl.train("report", many, out=tmp_path, preset="cpu", set=OFFLINE | shorter)
     result = thoraxrl.evaluate(tmp_path)
     assert result["image_mattered"]
     assert result["metrics"]["coherent"] == 1

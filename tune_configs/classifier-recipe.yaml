@@ -1,14 +1,14 @@
-description: The search behind the classifier's cpu preset. A third of the patients validate, to steady the ranking.
+description: >-
+  The search behind the classifier's cpu preset. It tunes the agents without the probe, which would hide their
+  differences. A third of the patients validate, to steady the ranking.
 task: classify
 searcher: optuna
-trials: 24
-set: {data.validation_fraction: 0.33}
+trials: 16
+set: {data.validation_fraction: 0.33, classifier.probe_share: 0}
 space:
   classifier.width: {choice: [64, 128, 256]}
-  classifier.dropout: {uniform: [0, 0.5]}
-  classifier.shortcut_pace: {log_uniform: [1.5, 20]}
-  td.learning_rate: {log_uniform: [1e-4, 1e-3]}
-  td.td_weight: {log_uniform: [0.3, 10]}
+  classifier.dropout: {uniform: [0, 0.4]}
+  td.learning_rate: {log_uniform: [3e-4, 3e-3]}
+  td.td_weight: {log_uniform: [0.1, 3]}
   td.discount: {choice: [0, 0.5]}
-  td.focus_negative: {choice: [0, 1]}
-  priors.epochs: {choice: [0, 1, 2]}
+  priors.epochs: {choice: [0, 2]}

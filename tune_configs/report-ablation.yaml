@@ -1,5 +1,6 @@
 description: What the memory and the RL stage each add. The paper's figures are on IU X-ray, with Swin-B.
 task: report
+set: {writer.memory_slots: 3}
 variants:
   base:
     set: {writer.memory_slots: 0, policy_gradient.epochs: 0}

@@ -9,15 +9,14 @@ from torch import Tensor, nn
 from thoraxrl import plugins
 from thoraxrl.agents.backbone import Backbone
 from thoraxrl.agents.diagnostic import DiagnosticAgent
-from thoraxrl.agents.layers import FIRST_LOGIT, learnt_codes, start_at
+from thoraxrl.agents.layers import learnt_codes
 from thoraxrl.agents.priors import Advice, PriorAgent
-from thoraxrl.agents.regions import RegionalReadout
+from thoraxrl.agents.regions import RegionalProbe
 from thoraxrl.agents.settings import ClassifierBlueprint
 from thoraxrl.agents.views import Views
 
 MAIN = 0
-# How a change of the logit moves the two Q-values of a finding that one study in ten has.
-SHORTCUT_SHARES = (1.0, -0.18, 0.18)
+FIRST_LOGIT = -2.0  # Findings are rare, and a bias that starts at 0 takes most of a short run to learn that.
 
 
 class Verdicts(NamedTuple):
@@ -45,9 +44,9 @@ class LabelHeads(nn.Module):
         return (evidence.view(len(evidence), -1, 1, evidence.shape[-1]) * self.weight).sum(-1) + self.bias
 
     def expect(self, prevalence: Tensor) -> None:
-        fresh, mean_rewards = self.bias[:, :1] == FIRST_LOGIT, torch.stack([1 - 2 * prevalence, 2 * prevalence - 1], 1)
-        self.bias.detach()[:, 1:] += fresh * mean_rewards
-        start_at(self.bias[:, 0], prevalence)
+        """Start each label that is still untrained at its log-odds, and at the mean reward of each call."""
+        expected = torch.stack([prevalence.logit(), 1 - 2 * prevalence, 2 * prevalence - 1], dim=1).to(self.bias)
+        self.bias.detach().copy_(expected.where(self.bias[:, :1] == FIRST_LOGIT, self.bias))
 
 
 class Team(nn.Module):
@@ -64,8 +63,8 @@ class Team(nn.Module):
         grid = backbone.rows, backbone.columns
         self.diagnostic = DiagnosticAgent(settings, labels, *grid) if settings.diagnostic else None
         self.heads = nn.ModuleList(LabelHeads(settings.width, labels) for _ in range(1 + len(self.priors)))
-        pace = settings.shortcut_pace
-        self.shortcut = RegionalReadout(*grid, backbone.channels, labels, pace) if pace else None
+        self.probe = RegionalProbe(*grid, backbone.channels, labels) if settings.probe_share else None
+        self._probe_share = settings.probe_share
 
     def forward(self, features: Views, priors_only: bool = False) -> Verdicts:
         return self.deliberate(features, priors_only)[0]
@@ -81,8 +80,10 @@ class Team(nn.Module):
             evidence = torch.stack(torch.broadcast_tensors(*each)).mean(0)
         else:
             main = main_heads(evidence := self.diagnostic(state, advice))
-        if self.shortcut is not None and not priors_only:
-            main = main + self.shortcut(features)[..., None] * main.new_tensor(SHORTCUT_SHARES)
+        # The agents learn without the probe. It has seen the training labels, and would leave them nothing to learn.
+        if self.probe is not None and not (priors_only or self.training):
+            logits = main[..., 0].lerp(self.probe(features), self._probe_share)
+            main = torch.cat([logits[..., None], main[..., 1:]], dim=-1)
         stacked = torch.stack([main, *outputs], dim=1)
         return Verdicts(stacked[..., 0], stacked[..., 1:]), evidence
 
@@ -108,6 +109,6 @@ class Classifier(nn.Module):
     def forward(self, views: Views, priors_only: bool = False) -> Verdicts:
         return self.team(self.backbone(views), priors_only)
 
-    def expect(self, prevalence: Tensor) -> None:
-        for heads in self.team.heads:
-            heads.expect(prevalence)  # type: ignore[operator]
+    @property
+    def probe(self) -> RegionalProbe | None:
+        return self.team.probe

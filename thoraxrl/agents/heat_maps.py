@@ -45,7 +45,7 @@ def sentence_maps(writer: Writer, pixels: Tensor, sentences: Sequence[Sequence[i
         surprise = F.cross_entropy(writer.logits(writer.encode(path), reports), reports.targets, reduction="none")
         scores = [-part.sum() for part in surprise.view(STEPS, -1).sum(0).tensor_split(ends[:-1])]
         if writer.caller is not None:
-            called = writer.caller(path).sum(0)
+            called = writer.caller.probe(path).sum(0)
             scores = [called[own].sum() if own else score for own, score in zip(named, scores, strict=True)]
         return torch.stack(scores)
 

@@ -10,7 +10,6 @@ from thoraxrl.agents.settings import TransformerSettings
 from thoraxrl.agents.views import Patches
 
 FEW_QUERIES = 8
-FIRST_LOGIT = -2.0  # Findings are rare, and a bias that starts at 0 takes most of a short run to learn that.
 
 
 def split_heads(tokens: Tensor, heads: int) -> Tensor:
@@ -59,11 +58,6 @@ def feed_forward(settings: TransformerSettings) -> nn.Sequential:
 
 def learnt_codes(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.randn(shape) * 0.02)
-
-
-def start_at(bias: Tensor, prevalence: Tensor) -> None:
-    """Each label's bias becomes its log-odds, unless it has been trained already."""
-    bias.detach().copy_(torch.where(bias == FIRST_LOGIT, prevalence.logit(), bias))
 
 
 class Context(NamedTuple):

@@ -51,8 +51,8 @@ class WriterSettings(TransformerSettings):
     encoder_layers: int = Field(3, ge=0, description="Transformer layers over the patches.")
     decoder_layers: int = Field(3, ge=1, description="Transformer layers over the words.")
     memory_slots: int = Field(3, ge=0, description="Rows of the relational memory; 0 gives plain layer norms.")
-    caller_pace: float = Field(
-        0.0, ge=0, description="How fast it learns to call the findings that it then writes from; 0 calls none."
+    calls_findings: bool = Field(
+        False, description="First call the findings with a linear probe, then write from them."
     )
     whole_sentences: bool = Field(
         False, description="Write only sentences of the training reports, which agree with the calls and each other."
@@ -66,7 +66,7 @@ class DecodingSettings(Settings):
         0.0, ge=0, description="Beams are ranked by log-probability over length to this power."
     )
     finding_threshold: float = Field(
-        0.2, ge=0, le=1, description="With `writer.caller_pace`, findings likelier than this are reported."
+        0.2, ge=0, le=1, description="With `writer.calls_findings`, findings likelier than this are reported."
     )
 
 
@@ -75,8 +75,8 @@ class ClassifierSettings(TransformerSettings):
     heads: int = Field(4, ge=1, description="Attention heads.")
     layers: int = Field(2, ge=1, description="Decoder layers of the diagnostic agent.")
     diagnostic: bool = Field(True, description="Without the diagnostic agent, the mean of the priors decides.")
-    shortcut_pace: float = Field(
-        0.0, ge=0, description="How fast the linear shortcut from regions to the verdict learns; 0 leaves it out."
+    probe_share: float = Field(
+        0.0, ge=0, le=1, description="A linear probe's share of the logit; the agents have the rest."
     )
     priors: list[str] = Field(
         ["semantic", "visual"], description="The prior agents: ours, entry points or `module:Name`."

@@ -12,6 +12,7 @@ from thoraxrl.agents.backbone import Backbone
 from thoraxrl.agents.caller import FindingCaller
 from thoraxrl.agents.grammar import Grammar
 from thoraxrl.agents.prefixes import Reports
+from thoraxrl.agents.regions import RegionalProbe
 from thoraxrl.agents.settings import DecodingSettings, WriterBlueprint
 from thoraxrl.agents.views import Views
 from thoraxrl.data.vocabulary import END, UNKNOWN
@@ -42,8 +43,7 @@ class Writer(nn.Module, ABC):
         super().__init__()
         self.blueprint = blueprint
         self.backbone = backbone
-        width, pace = blueprint.writer.width, blueprint.writer.caller_pace
-        self.caller = FindingCaller(backbone, width, pace) if pace else None
+        self.caller = FindingCaller(backbone, blueprint.writer.width) if blueprint.writer.calls_findings else None
         self.grammar = Grammar(blueprint) if blueprint.sentences else None
 
     @abstractmethod
@@ -62,14 +62,14 @@ class Writer(nn.Module, ABC):
         return self.encode(features)
 
     def calls(self, features: Views, decoding: DecodingSettings) -> Tensor | None:
-        return self.caller.calls(features, decoding.finding_threshold) if self.caller else None
+        return self.caller(features, decoding.finding_threshold) if self.caller else None
 
     def look(self, views: Views) -> Any:
         return self.encode(self.backbone(views))
 
-    def expect(self, prevalence: Tensor) -> None:
-        if self.caller is not None:
-            self.caller.expect(prevalence)
+    @property
+    def probe(self) -> RegionalProbe | None:
+        return self.caller.probe if self.caller else None
 
     def allowed(self, logits: Tensor) -> Tensor:
         """The logits of the policy: in float32, and without `<unk>` outside the published protocol."""

@@ -18,8 +18,7 @@ MEAN_ZOOM = 0.93  # Slightly in, so that little of the border is invented.
 
 
 def augment(views: Views, settings: AugmentSettings, generators: Sequence[np.random.Generator]) -> Views:
-    if settings.one_view:
-        views = _first_views(views, [random.random() < settings.one_view for random in generators])
+    views = drop_views(views, settings, generators)
     if not settings.changes_pixels:
         return views
     pixels, studies = views.data, list(zip(generators, views.counts, strict=True))
@@ -37,7 +36,10 @@ def augment(views: Views, settings: AugmentSettings, generators: Sequence[np.ran
     return views.holding(pixels)
 
 
-def _first_views(views: Views, alone: Sequence[bool]) -> Views:
+def drop_views(views: Views, settings: AugmentSettings, generators: Sequence[np.random.Generator]) -> Views:
+    if not settings.one_view:
+        return views
+    alone = [random.random() < settings.one_view for random in generators]
     kept = [study[:1] if cut else study for study, cut in zip(views.data.split(views.counts), alone, strict=True)]
     return Views(torch.cat(kept), list(map(len, kept)))
 

@@ -94,8 +94,7 @@ class RolloutLearner(TorchLearner):
         super().build()
         self.policy.compute = self.compute
         self._open_envs()
-        if self.recipe.backbone.standardise:
-            survey(self.network, self.task, self.envs, self.compute)
+        survey(self.network, self.task, self.envs, self.compute)
 
     def _open_envs(self) -> None:
         frozen = self.network.backbone if self.recipe.backbone.frozen else None
@@ -177,6 +176,9 @@ class RolloutLearner(TorchLearner):
 
     def validate(self, stage: str, batches: Sequence[Sequence[Key]]) -> list[list[Any]]:
         """The records of each batch."""
+        if self.network.probe and not self.recipe.backbone.frozen:  # The features have moved from under it.
+            self.network.probe.studies_seen.zero_()
+            survey(self.network, self.task, self.envs, self.compute)
         return [self.task.assess(self.network, self._validation_envs, [keys], self.compute, stage) for keys in batches]
 
     def network_weights(self) -> dict[str, Tensor]:

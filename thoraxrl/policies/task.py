@@ -1,7 +1,7 @@
 """What training and evaluation both need to know about a task. None of it needs Ray."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any, ClassVar, Generic, TypeVar
@@ -13,7 +13,7 @@ import torch
 from thoraxrl.agents.compute import Compute
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.studies import Dataset
-from thoraxrl.envs.base import Info
+from thoraxrl.envs.base import Observation
 from thoraxrl.envs.batch import EnvBatch, Key
 from thoraxrl.envs.making import EnvMaker
 from thoraxrl.errors import UserError
@@ -22,6 +22,7 @@ from thoraxrl.policies.recipe import Recipe
 TaskRecipe = TypeVar("TaskRecipe", bound=Recipe)
 Record = TypeVar("Record")
 Metrics = dict[str, float | None]
+Labelled = tuple[list[Observation], np.ndarray]
 
 ASSESSMENT_BATCH = 32
 FIXED_SEEDS = {"train": 0, "validation": 1, "test": 2}
@@ -83,8 +84,8 @@ class Task(ABC, Generic[TaskRecipe, Record]):
     def blueprint(self, env: gymnasium.Env) -> Any: ...
 
     @abstractmethod
-    def true_labels(self, infos: Sequence[Info], blueprint: Any) -> np.ndarray:
-        """[studies, labels]: 1 present, 0 absent, negative where unknown."""
+    def labelled(self, envs: EnvBatch, keys: Sequence[Key], blueprint: Any) -> Iterator[Labelled]:
+        """The studies of these episodes, with their labels: 1 present, 0 absent, negative where unknown."""
 
     @abstractmethod
     def summarise(self, records: Sequence[Record]) -> Metrics: ...

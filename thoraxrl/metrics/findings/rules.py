@@ -17,7 +17,8 @@ from thoraxrl.metrics.findings.labeller import Labeller
 NO_FINDING, DEVICES = OBSERVATIONS.index("No Finding"), OBSERVATIONS.index("Support Devices")
 SENTENCE_END = re.compile(r"[!?]|\.(?!\d)")
 WORD = re.compile(r"and/or|[a-z]+(?:-[a-z]+)*|[;:,]")
-CLEAR_LUNGS = re.compile(r"^(?!.*\b(otherwise|remaining|except)\b).*\b(clear lungs|lungs\b.* clear\b(?! of))")
+CLEAR_LUNGS = re.compile(r"\b(clear lungs|lungs\b.* clear\b(?! of))")
+EXCEPTION = re.compile(r"\b(otherwise|remaining|except)\b")
 AFFIRMING = {"stable", "unchanged", "persistent", "mild", "moderate", "severe", "minimal"}
 
 
@@ -58,7 +59,9 @@ def statements(sentence: str) -> tuple[Statement, ...]:
         named = {OBSERVATIONS[column] for role, column in found if role is Role.STRUCTURE and column is not None}
         said |= {Statement(name, False) for name in named if Statement(name, True) not in said}
     if CLEAR_LUNGS.search(sentence):
-        said |= {Statement("clear lungs", True), *(Statement(name, False, True) for name in phrases.NOT_IN_CLEAR_LUNGS)}
+        said.add(Statement("clear lungs", True))
+        if not EXCEPTION.search(sentence):
+            said |= {Statement(name, False, implied=True) for name in phrases.NOT_IN_CLEAR_LUNGS}
     return tuple(said)
 
 

@@ -1,7 +1,7 @@
 """Classification: its environment, its network and its validation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -13,7 +13,6 @@ from thoraxrl.agents.compute import Compute
 from thoraxrl.agents.priors import PriorAgent
 from thoraxrl.agents.settings import ClassifierBlueprint
 from thoraxrl.envs import CLASSIFY_ENV_ID
-from thoraxrl.envs.base import Info
 from thoraxrl.envs.batch import EnvBatch, Key
 from thoraxrl.envs.contract import check_classification_env
 from thoraxrl.envs.making import find_spec
@@ -22,7 +21,7 @@ from thoraxrl.metrics.labels import auc_per_label, mean_of_defined
 from thoraxrl.policies.classify.episodes import Episodes
 from thoraxrl.policies.observing import observe
 from thoraxrl.policies.recipe import ClassifyRecipe
-from thoraxrl.policies.task import Metrics, Task
+from thoraxrl.policies.task import Labelled, Metrics, Task
 
 
 class Diagnosis(NamedTuple):
@@ -58,8 +57,10 @@ class ClassifyTask(Task[ClassifyRecipe, Diagnosis]):
             images=recipe.images, backbone=recipe.backbone, classifier=recipe.classifier, labels=labels
         )
 
-    def true_labels(self, infos: Sequence[Info], blueprint: ClassifierBlueprint) -> np.ndarray:
-        return np.stack([info["targets"] for info in infos])
+    def labelled(self, envs: EnvBatch, keys: Sequence[Key], blueprint: ClassifierBlueprint) -> Iterator[Labelled]:
+        episodes = Episodes(envs, keys)
+        while observations := episodes.observations:
+            yield observations, episodes.step(np.zeros((len(observations), self.agents, len(blueprint.labels)))).targets
 
     def episodes_per_update(self, stage: str) -> int:
         return math.ceil(self.recipe.stage(stage).batch_size / self.recipe.episode_length)

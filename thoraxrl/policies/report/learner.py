@@ -9,14 +9,14 @@ from torch import Tensor
 
 from thoraxrl.agents.decoding import GREEDY, Written, report_on, sample
 from thoraxrl.agents.prefixes import Reports
+from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer import Writer
 from thoraxrl.data.vocabulary import END
 from thoraxrl.envs.base import Info
-from thoraxrl.policies.classify.losses import cross_entropy
 from thoraxrl.policies.learner import NetworkModule, Rollout, RolloutLearner, Work
 from thoraxrl.policies.recipe import ReportRecipe
 from thoraxrl.policies.report.losses import advantages, evened, weighted_surprise
-from thoraxrl.policies.report.task import target_of
+from thoraxrl.policies.report.task import ReportTask, target_of
 
 # Thresholds vary in training, so that rare calls are practised and the threshold can be changed afterwards.
 THRESHOLD_FACTORS = (0.2, 1.2)
@@ -38,32 +38,33 @@ class WriterModule(NetworkModule):
         """
         self.network.train(batch["dropout"])  # RLlib has just turned it on.
         with self.compute.autocast():
-            features, writer = self.features(batch), self.network
-            with torch.set_grad_enabled(batch["trains_caller"]):
-                called = writer.caller(features) if writer.caller else None
-            encoded = writer.encode_with(features, None if called is None else batch["choose_findings"](called))
+            features = self.features(batch)
+            encoded = self.network.encode_with(features, batch["choose_findings"](features))
         reports = batch["choose_reports"](encoded)
         with self.compute.autocast():
-            return {"logits": writer.logits(encoded, reports), "finding_logits": called}
+            return {"logits": self.network.logits(encoded, reports)}
 
 
 class ReportLearner(RolloutLearner):
     recipe: ReportRecipe
+    task: ReportTask
 
     def rollout(self, work: Work) -> Rollout:
         observations, infos = self.envs.reset(work.keys)
         generators = self.generators(work)
         rollout = Rollout(batch={"stage": work.stage})
 
-        def choose_findings(logits: Tensor) -> Tensor:
+        def choose_findings(features: Views) -> Tensor | None:
             """A reference is taught with its own findings. A sample is written, as in use, from the calls."""
+            if self.network.caller is None:
+                return None
             findings = torch.from_numpy(self.task.true_labels(infos, self.network.blueprint)).to(self.device)
-            rollout.batch["findings"] = findings
-            if work.stage == "policy_gradient":
-                factors = logits.new_tensor([random.uniform(*THRESHOLD_FACTORS) for random in generators])
-                findings = logits.sigmoid() > self.recipe.decoding.finding_threshold * factors[:, None]
-                rollout.batch["calls"] = findings
-            return findings
+            if work.stage == "cross_entropy":
+                return findings
+            factors = torch.tensor([[random.uniform(*THRESHOLD_FACTORS)] for random in generators], device=self.device)
+            calls = self.network.caller(features, self.recipe.decoding.finding_threshold * factors) > 0.5
+            rollout.batch |= {"findings": findings, "calls": calls}
+            return calls
 
         def choose_reports(encoded: Any) -> Reports:
             if work.stage == "cross_entropy":
@@ -77,35 +78,25 @@ class ReportLearner(RolloutLearner):
             return reports
 
         views = self.augmented(observations, generators)
-        first_stage = work.stage == "cross_entropy"
-        # The caller would overfit by going on, but it must follow a backbone that moves.
-        backbone_moves = self.recipe.policy_gradient.backbone_factor > 0 and not self.recipe.backbone.frozen
-        choices = {"choose_findings": choose_findings, "choose_reports": choose_reports}
         # The samples and their gradient must come from the same policy, so that stage has no dropout.
+        dropout = work.stage == "cross_entropy"
         rollout.outputs = self.forward_train(
-            work, views=views, dropout=first_stage, trains_caller=first_stage or backbone_moves, **choices
+            work, views=views, choose_findings=choose_findings, choose_reports=choose_reports, dropout=dropout
         )
         return rollout
 
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: dict[str, Any], fwd_out: dict[str, Any]
     ) -> Tensor:
-        logits, smoothing = fwd_out["logits"].float(), self.recipe.cross_entropy.label_smoothing
-        if batch["stage"] == "policy_gradient":
-            logits, smoothing = self._policy_logits(logits, batch), 0
-        loss = weighted_surprise(logits, batch["reports"].targets, batch["weights"], smoothing)
-        if "findings" in batch and fwd_out["finding_logits"].requires_grad:
-            loss = loss + cross_entropy(fwd_out["finding_logits"], batch["findings"]).sum()
-        return loss
-
-    def _policy_logits(self, logits: Tensor, batch: dict[str, Any]) -> Tensor:
-        reports = batch["reports"]
+        logits, reports, weights = fwd_out["logits"].float(), batch["reports"], batch["weights"]
+        if batch["stage"] == "cross_entropy":
+            return weighted_surprise(logits, reports.targets, weights, self.recipe.cross_entropy.label_smoothing)
         is_sample = reports.report_of_token % reports.tries < self.recipe.policy_gradient.samples
         allowed = self.network.allowed(logits)
         if grammar := self.network.grammar:
             allowed = allowed.where(reports.slots.unpad(grammar.masks(reports.inputs, batch.get("calls"))), -torch.inf)
         # A reference may hold <unk>, or a sentence, that the policy never writes.
-        return torch.where(is_sample[:, None], allowed, logits)
+        return weighted_surprise(allowed.where(is_sample[:, None], logits), reports.targets, weights)
 
     def _experience(
         self,

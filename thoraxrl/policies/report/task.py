@@ -1,6 +1,6 @@
 """Report generation: its environment, its network and its validation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ from thoraxrl.policies.model_files import read_description
 from thoraxrl.policies.observing import observe
 from thoraxrl.policies.recipe import ReportRecipe
 from thoraxrl.policies.report.sentences import usable_sentences
-from thoraxrl.policies.task import Metrics, Task
+from thoraxrl.policies.task import Labelled, Metrics, Task
 
 # The paper's ratio. Unlike the reward it is not a setting, so it can compare runs whose rewards differ.
 TEXT_SCORE_WEIGHTS = {"bleu_4": 5 / 11, "meteor": 1 / 11, "rouge_l": 5 / 11}
@@ -74,6 +74,10 @@ class ReportTask(Task[ReportRecipe, WrittenReport]):
     @cached_property
     def _labeller(self) -> Labeller:
         return make_labeller(self.recipe.labeller)
+
+    def labelled(self, envs: EnvBatch, keys: Sequence[Key], blueprint: WriterBlueprint) -> Iterator[Labelled]:
+        observations, infos = envs.reset(keys)
+        yield observations, self.true_labels(infos, blueprint).astype(np.int8)
 
     def true_labels(self, infos: Sequence[Info], blueprint: WriterBlueprint) -> np.ndarray:
         return self._labeller.named([original_of(info, blueprint) for info in infos])[:, CALLED]
