@@ -1,17 +1,23 @@
 # The cpu recipes with larger networks, a trained backbone and more epochs. Not yet tuned on a GPU.
 report:
-  augment: {kind: jitter}
-  backbone: {name: swin_tiny_patch4_window7_224.ms_in1k}
+  select_by: text_score
+  augment: {kind: jitter, one_view: 0.25}
+  backbone: {name: swin_tiny_patch4_window7_224.ms_in1k, drop_stages: 1, grid: 7, standardise: true}
+  writer: {encoder_layers: 1, memory_slots: 0, calls_findings: true, whole_sentences: true}
   decoding: {beams: 1}
-  reward: {weights: {findings: 3}}
-  cross_entropy: {epochs: 20, batch_size: 32, learning_rate: 3e-4, backbone_factor: 0.1}
+  reward: {weights: {bleu_4: 25}}
+  cross_entropy: {epochs: 12, batch_size: 32, learning_rate: 5e-4, backbone_factor: 0.05}
   policy_gradient:
-    {epochs: 10, batch_size: 32, learning_rate: 5e-5, backbone_factor: 0.1, baseline: leave_one_out, samples: 5}
+    {epochs: 10, batch_size: 32, learning_rate: 3e-4, backbone_factor: 0, baseline: leave_one_out, samples: 5,
+     even_advantages: true, cross_entropy_weight: 0.1, cross_entropy_end: 0.1}
 
 classify:
   images: {size: 448}
   augment: {kind: jitter}
-  backbone: {name: swin_tiny_patch4_window7_224.ms_in1k}
+  backbone: {name: densenet121.ra_in1k, drop_stages: 1, grid: 14, standardise: true}
+  classifier: {dropout: 0.3, probe_share: 0.5}
   episode_length: 2
-  priors: {epochs: 1, batch_size: 64, learning_rate: 1e-3, backbone_factor: 0}
-  td: {epochs: 8, batch_size: 32, learning_rate: 5e-4, backbone_factor: 0.2, exploration: per_label, replay_ratio: 0.5}
+  priors: {epochs: 1, batch_size: 64, learning_rate: 3e-4, backbone_factor: 0}
+  td:
+    {epochs: 8, batch_size: 32, learning_rate: 7e-4, backbone_factor: 0.1, td_weight: 0.2, exploration: per_label,
+     replay_ratio: 0.5}
