@@ -1,6 +1,7 @@
 import pytest
 
 from thoraxrl.errors import UserError
+from thoraxrl.files import read_text
 from thoraxrl.runs.config import PRESETS, make_recipe
 from thoraxrl.runs.folder import RunFolder
 
@@ -53,3 +54,11 @@ def test_a_runs_config_takes_nothing_from_any_preset(runs, preset):
     assert (
         make_recipe("report", None, preset, runs["report"] / "config.yaml") == RunFolder(runs["report"]).read_recipe()
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", ["\u96f6\u630e\u82db\u5206" * 8, "\u0417\u0435\u0442\u043e", "R\u00f6ntgen"])
+def test_unicode_is_never_taken_for_a_code_page(tmp_path, encoding, name):
+    text = f"description: {name}\ntask: report\nseeds: [0, 1, 2]\n"
+    (tmp_path / "own.yaml").write_text(text, encoding)
+    assert read_text(tmp_path / "own.yaml") == text

@@ -1,6 +1,7 @@
 """Reading users' text files, and writing ours so that a crash never leaves half of one."""
 
 import gzip
+import math
 import os
 import shutil
 import uuid
@@ -16,7 +17,7 @@ from thoraxrl.errors import UserError
 
 PathLike = str | os.PathLike[str]
 
-# What editors and spreadsheets save. Left to guess among all code pages, a short file is misread.
+# What editors and spreadsheets save. The first that fits is taken: a guess from the text misreads short files.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 MAX_TEXT_BYTES = 2**30
 
@@ -29,7 +30,8 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
     if len(content) > MAX_TEXT_BYTES:
         raise UserError(f"{path} holds more than {MAX_TEXT_BYTES // 2**20} MiB of text.")
-    if (text := from_bytes(content, cp_isolation=ENCODINGS, threshold=1.0).best()) is None:
+    readings = from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf)
+    if (text := min(readings, key=lambda reading: ENCODINGS.index(reading.encoding), default=None)) is None:
         raise UserError(f"{path} is not a text file. Save it as UTF-8.")
     return str(text)
 
