@@ -206,4 +206,4 @@ def test_the_cost_table(cli):
     assert large["multiply_adds"] == pytest.approx(1.82e9, rel=0.02)  # ResNet-18's published figure
     assert large["parameters"] == pytest.approx(11.3e6, rel=0.02)
     assert 4 * large["parameters"] < small["peak_bytes"] < large["peak_bytes"] < large["training_peak_bytes"]
-    assert "multiply-adds" in cli("cost", "report", "--preset=tiny").out
+    assert "multiply-adds" in cli("cost", "report", "--preset=cpu", "--size=64").out

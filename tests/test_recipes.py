@@ -119,6 +119,15 @@ def test_the_survey_centres_features_and_biases_and_leaves_inherited_ones(few, m
         assert not differing(learner_of(algorithm).network_weights(), load_model(tmp_path).network.state_dict())
 
 
+def test_a_probe_is_inherited_only_with_the_features_that_it_was_fitted_to(few, tmp_path):
+    settings = SURVEYED | {"classifier.probe_share": 0.5}
+    thoraxrl.train("classify", few, out=tmp_path, preset="tiny", set=QUICK["classify"] | settings)
+    for grid, studies in ((None, 70), (2, 35)):
+        recipe = quick_recipe("classify", few, **settings, **{"init_from.run": str(tmp_path), "backbone.grid": grid})
+        with running(recipe) as algorithm:
+            assert learner_of(algorithm).network.probe.studies_seen.tolist() == [studies] * 4
+
+
 def test_the_probe_has_its_share_in_use_none_in_training_and_follows_a_moving_backbone(few):
     def trained(share):
         with running(quick_recipe("classify", few, **{"classifier.probe_share": share})) as algorithm:

@@ -24,6 +24,8 @@ def initial_network(recipe: Recipe, blueprint: Any) -> tuple[Any, list[str]]:
             lines = carry_over(source, network, partial(build, load_pretrained=False), recipe.init_from.parts)
         except UserError as error:
             raise UserError(f"Cannot start from {recipe.init_from.run}: {error}.") from None
+        if network.probe and not inherits_backbone:  # It was fitted to other features, and no training will mend it.
+            network.probe.studies_seen.zero_()
         account += [f"Starting from {recipe.init_from.run}.", *lines]
     if guide_run:
         if not hasattr(network, "guide"):

@@ -96,7 +96,7 @@ def _network(recipe: Recipe) -> Any:
         "guide": guide_blueprint(recipe),
     }
     writer = NETWORKS["report"](
-        WriterBlueprint.parse({key: values[key] for key in WriterBlueprint.model_fields}), False
+        WriterBlueprint.parse({key: values[key] for key in values.keys() & WriterBlueprint.model_fields}), False
     )
     allowed = writer.allowed  # Untrained, it might stop at once. It is costed on a report of full length.
     writer.allowed = lambda logits: allowed(logits).index_fill(1, torch.tensor([END], device=logits.device), -torch.inf)
