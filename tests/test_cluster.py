@@ -74,9 +74,9 @@ class TestOnOurCluster:
             torch.testing.assert_close(seen, wanted, atol=1e-5, rtol=0)
             weights = two.learners.each(lambda learner, _: learner.network_weights(), [0, 1])
             assert not differing(*weights)
-            torch.testing.assert_close(
-                weights[0], one.learners.first(lambda own: own.network_weights()), atol=1e-5, rtol=0
-            )
+            # Forced words leave some gradients that are all rounding error, which Adam magnifies.
+            alone = one.learners.first(lambda own: own.network_weights())
+            torch.testing.assert_close(weights[0], alone, atol=1e-4 if extras else 1e-5, rtol=0)
 
             sockets = [each for child in psutil.Process().children(True) for each in listening(child)]
             assert len(sockets) > 5

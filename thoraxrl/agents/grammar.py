@@ -34,8 +34,8 @@ class Grammar(nn.Module):
                     ends.append(False)
                 runs[node][1] = number + 1
             ends[node] = True
-        children = torch.full((len(runs), len(vocabulary)), ROOT, dtype=torch.int16)  # The root's run is empty.
-        children[torch.tensor(list(edges)).unbind(1)] = torch.tensor(list(edges.values()), dtype=torch.int16)
+        children = torch.full((len(runs), len(vocabulary)), ROOT, dtype=torch.int32)  # The root's run is empty.
+        children[torch.tensor(list(edges)).unbind(1)] = torch.tensor(list(edges.values()), dtype=torch.int32)
         asserts, denies = (
             torch.tensor([[name in getattr(each, side) for name in FINDINGS] for each in sentences]).float()
             for side in ("asserts", "denies")
@@ -97,7 +97,7 @@ class Draft:
         self._room -= 1
 
         before = F.pad(choices.cumsum(1, dtype=torch.int16), (1, 0))
-        runs = F.embedding(F.embedding(nodes, grammar.child).int(), grammar.runs)  # Quicker than indexing.
+        runs = F.embedding(F.embedding(nodes, grammar.child), grammar.runs)  # Quicker than indexing.
         allowed = before.gather(1, runs[..., 1]) > before.gather(1, runs[..., 0])
         # A report is never empty, and no row is left without a choice.
         allowed[:, END] = (between & ~in_debt)[:, 0] & (previous != END) | ~allowed.any(1)

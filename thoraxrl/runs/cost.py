@@ -68,10 +68,14 @@ def _cost(recipe: Recipe) -> dict[str, Any]:
                 outputs = network(views).logits
         outputs.sum().backward()
 
+    trainable = [weight for weight in network.parameters() if weight.requires_grad]
+    network.requires_grad_(False)  # The counter fails on a module whose input is a trainable weight.
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:  # It cannot see into fused attention.
         answer()
+    for weight in trainable:
+        weight.requires_grad_()
     weights = sum(weight.nbytes for weight in network.parameters())
-    trained = sum(weight.nbytes for weight in network.parameters() if weight.requires_grad)
+    trained = sum(weight.nbytes for weight in trainable)
     return {
         "backbone": recipe.backbone.name,
         "size": size,

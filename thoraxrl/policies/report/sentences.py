@@ -14,7 +14,7 @@ from thoraxrl.metrics.findings.labeller import Labeller
 from thoraxrl.metrics.findings.rules import statements
 
 MOST_REPORTS = 20_000
-MOST_WORDS = 20_000  # The grammar numbers its nodes in 16 bits.
+MOST_WORDS = 20_000  # The grammar holds a row as long as the vocabulary for each.
 WAYS_TO_NAME_A_FINDING = 30
 # Where fewer of the sentences recur, reports are free text, and too few stock sentences would cripple the writer.
 LEAST_COVERAGE = 0.25
