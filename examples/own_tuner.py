@@ -14,14 +14,14 @@ from thoraxrl.runs.config import make_recipe
 
 if __name__ == "__main__":
     data, out = sys.argv[1:]
-    recipe = make_recipe("classify", data, preset="tiny", set={"priors.epochs": 0, "td.epochs": 2}).model_dump()
+    recipe = make_recipe("classify", data, preset="tiny", set={"priors.epochs": 1, "td.epochs": 2}).model_dump()
     recipe["td"]["discount"] = tune.grid_search([0.0, 0.9])
 
     with local_cluster():
         results = tune.Tuner(
             ClassifierAlgorithm,
             param_space=ClassifierAlgorithm.get_default_config().with_recipe(recipe),
-            tune_config=tune.TuneConfig(metric="validation/mean_auc", mode="max"),
+            tune_config=tune.TuneConfig(metric="best/mean_auc", mode="max"),
             run_config=tune.RunConfig(storage_path=str(Path(out).absolute()), verbose=0),
         ).fit()
     best = results.get_best_result()

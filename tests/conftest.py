@@ -1,6 +1,10 @@
 import json
 import os
 import shutil
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import product
+from types import SimpleNamespace
 from unittest.mock import patch
 
 # Two test processes share two cores, and one thread makes results repeat to the last bit.
@@ -68,6 +72,14 @@ def many(tmp_path_factory):
     return _phantoms(tmp_path_factory, 500)
 
 
+@pytest.fixture(scope="session")
+def strangers(tmp_path_factory):
+    """The files of 60 frontal phantoms that no run has seen."""
+    folder = tmp_path_factory.mktemp("strangers")
+    write_phantoms(folder, 60, seed=1)
+    return sorted(folder.glob("images/*frontal.png"))
+
+
 @pytest.fixture
 def own(few, tmp_path):
     """A copy of the phantoms to damage."""
@@ -81,6 +93,34 @@ def runs(few, tmp_path_factory):
     for task, quick in QUICK.items():
         thoraxrl.train(task, few, out=folder / task, preset="tiny", set=quick)
     return {task: folder / task for task in QUICK}
+
+
+@pytest.fixture
+def trials_in_this_process(monkeypatch):
+    """Searches run their real trials one after another, with no cluster and no scheduler."""
+    import thoraxrl.runs.driver  # noqa: F401  Before the patches, or it would keep them.
+    from thoraxrl.runs.search.space import point_name
+    from thoraxrl.runs.search.trial import Trial
+
+    def run_trials(plan):
+        plan = (
+            replace(plan, search=plan.search.model_copy(update={"searcher": "random"}))
+            if plan.search.searcher == "optuna"
+            else plan
+        )
+        for point, seed in product(plan.search.points(), plan.search.seeds):
+            trial, name = Trial.__new__(Trial), f"{point_name(point)}-seed{seed}"
+            trial._trial_info = SimpleNamespace(trial_name=name)
+            trial.setup({"trial": {"name": name, "point": point, "seed": seed}}, plan)
+            while not trial.step()["done"]:
+                pass
+            trial.cleanup()
+        return []
+
+    monkeypatch.setattr("thoraxrl.runs.search.tuner.run_trials", run_trials)
+    monkeypatch.setattr("thoraxrl.runs.cluster.connected", lambda *_: nullcontext())
+    monkeypatch.setattr("thoraxrl.runs.preflight.check_cluster", lambda recipe, *_, **__: recipe.hardware)
+    monkeypatch.setattr("thoraxrl.runs.preflight.runs_at_once", lambda _: 1)
 
 
 class Command:

@@ -28,6 +28,19 @@ def table(path, rows):
     return path
 
 
+def own_table(folder, pictures, suffix="png", size=None, **columns):
+    """`pictures` are files, saved again as 0.png, 1.png and so on. `columns` are added to, or replace, the usual."""
+    folder.mkdir(parents=True, exist_ok=True)
+    numbers = range(len(pictures))
+    for number, file in enumerate(pictures):
+        with Image.open(file) as picture:
+            picture.resize((size, size) if size else picture.size).save(folder / f"{number}.{suffix}", quality=90)
+    usual = {"id": numbers, "image": [f"{number}.{suffix}" for number in numbers]}
+    usual |= {"report": ["The heart is enlarged."] * len(pictures), "Cardiomegaly": [n % 2 for n in numbers]}
+    cells = usual | columns
+    return table(folder / "studies.csv", [list(cells), *zip(*cells.values(), strict=True)])
+
+
 def nih(folder, patients=140):
     """Each patient has one label, and a heart that is large if that is Cardiomegaly."""
     rows = [["Image Index", "Finding Labels", "Patient ID", "Patient Age", "Patient Gender", "View Position"]]

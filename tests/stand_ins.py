@@ -15,7 +15,7 @@ from thoraxrl.data.layouts.reader import Reader
 from thoraxrl.data.studies import Dataset, Study
 from thoraxrl.envs.classify import IGNORED, ClassificationEnv
 from thoraxrl.envs.report import ReportEnv
-from thoraxrl.envs.rewards import RewardTerm
+from thoraxrl.envs.rewards import RewardTerm, RougeL
 from thoraxrl.metrics.findings.labeller import Labeller
 
 
@@ -68,6 +68,92 @@ class UnseededEnv(ClassificationEnv):
     def _draw_study(self):
         self.drawn = getattr(self, "drawn", 0) + 1
         return self.drawn % len(self.studies)
+
+
+class ReusedArrays(ClassificationEnv):
+    """Every copy of it writes into the same arrays, and it spoils the action that it is given."""
+
+    shared = {}  # noqa: RUF012
+
+    def reset(self, **arguments):
+        return tuple(map(self._reused, super().reset(**arguments)))
+
+    def step(self, action):
+        observation, *outcome, info = super().step(action)
+        action[...] = 0
+        return self._reused(observation), *outcome, self._reused(info)
+
+    def _reused(self, values):
+        for key, value in values.items():
+            if isinstance(value, np.ndarray):
+                values[key] = self.shared.setdefault((key, value.shape), value)
+                values[key][...] = value
+        return values
+
+
+class Counted(ClassificationEnv):
+    unclosed = set()  # noqa: RUF012
+
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.unclosed.add(self)
+
+    def close(self):
+        self.unclosed.remove(self)
+
+
+class NanInValidation(ReportEnv):
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        spoilt = terminated and self.studies[0].split == "validation" and self._study == 3
+        return observation, np.nan if spoilt else reward, terminated, truncated, info
+
+
+class DriftingRewards(ClassificationEnv):
+    def step(self, action):
+        self.steps = getattr(self, "steps", 0) + 1
+        observation, reward, *rest = super().step(action)
+        return observation, reward + self.steps, *rest
+
+
+class BadPrior(PriorAgent):
+    """Cannot be built on the second learner, for which the first then waits."""
+
+    def __init__(self, width, labels):
+        super().__init__(width, labels)
+        if torch.distributed.is_initialized() and torch.distributed.get_rank() == 1:
+            raise ZeroDivisionError("the stand-in cannot be built")
+
+    def forward(self, state):
+        return Advice(evidence=state.mean())
+
+
+class Shortfall(RougeL):
+    def __call__(self, pairs):
+        return super().__call__(pairs) - 1
+
+
+class TorchReward(RewardTerm):
+    def __init__(self):
+        self.layer = nn.Linear(1, 1)
+        self.layer.load_state_dict({"weight": torch.tensor([[1.001]]), "bias": torch.zeros(1)})
+
+    def __call__(self, pairs):
+        return self.layer(torch.ones(len(pairs.words()), 1))[:, 0].numpy()
+
+
+class FailsInRl(RewardTerm):
+    """Validation scores one report for each study, and only the RL stage scores more than its batch."""
+
+    def __init__(self, how=None):
+        self.how = how
+
+    def __call__(self, pairs):
+        if self.how == "raise" and len(pairs.words()) > 32:
+            raise ZeroDivisionError("the stand-in went wrong")
+        if self.how == "die" and len(pairs.words()) > 32:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return np.zeros(len(pairs.words()))
 
 
 class WordReward(RewardTerm):

@@ -44,6 +44,15 @@ def quick_recipe(task, data, **changes):
     return make_recipe(task, data, "tiny", set=QUICK[task] | changes)
 
 
+def train_briefly(task, data, out, **changes):
+    """One epoch, of the first stage that gives a model."""
+    import thoraxrl
+
+    brief = {"cross_entropy.epochs": 1, "policy_gradient.epochs": 0}
+    brief = brief if task == "report" else {"priors.epochs": 0, "td.epochs": 1}
+    return thoraxrl.train(task, data, out=out, preset="tiny", set=QUICK[task] | brief | changes)
+
+
 def last_state(run):
     """Every tensor of a run's newest checkpoint: weights, target network, optimiser, replay and best."""
     return load_file(max(Path(run, "checkpoints").glob("0*")) / "state.safetensors")
@@ -65,6 +74,12 @@ def annotation_of(folder):
     content = json.loads(file.read_text())
     yield content
     file.write_text(json.dumps(content))
+
+
+def flipped_bit(file, at):
+    content = bytearray(file.read_bytes())
+    content[at] ^= 1
+    file.write_bytes(content)
 
 
 def wait_for(condition, seconds=180):

@@ -1,20 +1,24 @@
 """Several learners, several nodes, and a cluster that keeps to itself."""
 
 import asyncio
+import gc
 import ipaddress
 import os
 import socket
 from pathlib import Path
 from unittest.mock import Mock, patch
 
+import gymnasium
 import psutil
 import pytest
 import ray
 import torch
 from ray.cluster_utils import Cluster
-from support import QUICK, ROOT, as_flags, differing, history, last_state, quick_recipe
+from ray.exceptions import RaySystemError
+from support import QUICK, ROOT, as_flags, differing, history, last_state, quick_recipe, wait_for
 
 import thoraxrl
+from thoraxrl.envs.classify import ClassificationEnv
 from thoraxrl.errors import TrainingError, UserError
 from thoraxrl.policies.settings import HardwareSettings
 from thoraxrl.runs import cluster
@@ -91,6 +95,34 @@ class TestOnOurCluster:
         assert "ZeroDivisionError: the stand-in went wrong" in printed.err
         assert last_state(tmp_path / "run")
 
+    def test_an_id_that_a_script_registered_reaches_the_learners(self, few, runs, tmp_path):
+        class InScript(ClassificationEnv):
+            def close(self):
+                (tmp_path / f"closed-{os.getpid()}").touch()
+
+        with patch.dict(gymnasium.registry):
+            gymnasium.register("InScript-v0", InScript)
+            thoraxrl.train(
+                "classify",
+                few,
+                out=tmp_path / "run",
+                preset="tiny",
+                set=QUICK["classify"],
+                env="InScript-v0",
+                learners=2,
+            )
+        assert history(tmp_path / "run")[-1]["train"] == pytest.approx(history(runs["classify"])[-1]["train"], abs=1e-4)
+        assert len(list(tmp_path.glob("closed-*"))) == 3
+
+    def test_a_learner_that_cannot_be_built_stops_the_run_and_leaves_nothing_to_call_ray_later(self, few, tmp_path):
+        with pytest.raises(TrainingError, match="the stand-in cannot be built") as failure:
+            thoraxrl.train("classify", few, out=tmp_path, preset="tiny", agent="stand_ins:BadPrior", learners=2)
+        wait_for(lambda: ray.available_resources().get("CPU") == 2, seconds=20)
+        with patch("ray._private.auto_init_hook.auto_init_ray") as any_call_to_ray:
+            del failure
+            gc.collect()
+        assert not any_call_to_ray.called
+
     def test_an_impossible_request_is_refused_and_a_busy_cluster_is_not_awaited_for_ever(self, few, tmp_path):
         with pytest.raises(UserError, match=r"can never hold 2 learners of 1 CPUs and 1 GPUs each.*2 CPUs and 0 GPUs"):
             thoraxrl.train("classify", few, out=tmp_path, preset="tiny", learners=2, gpus_per_learner=1)
@@ -132,6 +164,18 @@ def test_two_nodes_train_together_and_outlive_the_loss_of_one(few, runs, tmp_pat
     assert "Resuming after update 4" in printed
     for ours, calm in zip(history(tmp_path / "run"), history(runs["classify"]), strict=True):
         assert ours["train"] == pytest.approx(calm["train"], abs=1e-4)
+
+
+def test_nothing_starts_a_cluster_with_rays_defaults(few):
+    with patch.object(ray, "init", side_effect=AssertionError("Ray was started")):
+        with pytest.raises(RaySystemError, match="not been started"), cluster.without_cluster():
+            ray.put(1)
+        with (
+            patch("ray._private.auto_init_hook.enable_auto_connect", True),
+            pytest.raises(UserError, match="local_cluster"),
+            running(quick_recipe("classify", few, **{"hardware.learners": 2})),
+        ):
+            pass
 
 
 def test_under_our_settings_rays_usage_module_contacts_nothing(tmp_path):

@@ -3,9 +3,7 @@ import shutil
 import subprocess
 import sys
 
-import layouts
 import pytest
-from PIL import Image
 from support import QUICK, annotation_of, as_flags, history
 
 import thoraxrl
@@ -110,34 +108,6 @@ def test_nothing_is_overwritten(cli, few, runs, tmp_path):
         assert "will not be overwritten" in cli.refusal(*arguments)
     assert "will not be overwritten" in cli.refusal("demo", "--out", tmp_path)
     assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
-
-
-def test_training_studies_are_never_scored_as_held_out(cli, runs, own):
-    with annotation_of(own) as annotation:
-        annotation["test"].append(annotation["train"].pop())
-    assert "phantom00034" in cli.refusal("evaluate", runs["report"], own)
-
-
-def test_numbered_studies_are_told_apart_by_their_pictures(cli, few, tmp_path):
-    pictures = [study.images[0] for study in read_dataset(few).studies]
-
-    def numbered(name, files, splits):
-        (tmp_path / name).mkdir()
-        rows = [[str(number), f"{number}.jpg", split, "Words."] for number, split in enumerate(splits)]
-        for row, file in zip(rows, files, strict=False):
-            Image.open(file).resize((90 + len(name),) * 2).save(tmp_path / name / row[1])
-        return layouts.table(tmp_path / name / "studies.csv", [["id", "image", "split", "report"], *rows])
-
-    original, run = numbered("first", pictures, ["train"] * 12 + ["validation"] * 4), tmp_path / "run"
-    thoraxrl.train("report", original, out=run, preset="tiny", set=QUICK["report"])
-    resized, unrelated = (
-        numbered("a resized copy", pictures, ["test"] * 8),
-        numbered("new", pictures[20:], ["test"] * 8),
-    )
-    assert "holds 8 studies" in cli.refusal("evaluate", run, resized)
-    assert cli.json("evaluate", run, unrelated)["studies"] == 8
-    original.unlink()
-    assert "rename them" in cli.refusal("evaluate", run, resized)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from support import QUICK, annotation_of
 import thoraxrl
 from thoraxrl.agents.heat_maps import label_maps, sentence_maps
 from thoraxrl.data.images import decode_image
+from thoraxrl.data.phantoms import FINDINGS
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.references import make_reference, training_vocabulary
 from thoraxrl.data.settings import TextSettings
@@ -227,9 +228,13 @@ def test_predict_on_tables_and_folders_gives_the_same_answer_alone_as_in_a_batch
     header, first, *_ = csv.reader(io.StringIO(cli("predict", learnt["classify"], table, "--csv").out))
     assert (header[:4], first[0]) == (["id", "images", "findings", "Cardiomegaly"], "'=phantom00000")
     assert "nothing says which are of one study" in cli.refusal("predict", learnt["report"], few / "images")
-    for task, run in learnt.items():
-        (answer,) = cli.json("predict", run, studies[1].images[0], "--heat-maps", tmp_path / task)
-        assert [Image.open(each["file"]).size for each in answer["heat_maps"]] == [(256, 256)] * 4
+    (answer,) = cli.json("predict", learnt["classify"], studies[1].images[0], "--heat-maps", tmp_path / "labels")
+    assert [Image.open(each["file"]).size for each in answer["heat_maps"]] == [(256, 256)] * 4
+    answers = cli.json("predict", learnt["report"], table, "--heat-maps", tmp_path / "findings")
+    stated = [[text.present for text in FINDINGS.values() if text.present in each["report"]] for each in answers]
+    assert [[picture["of"] for picture in each["heat_maps"]] for each in answers] == stated
+    assert [] in stated
+    assert len(list((tmp_path / "findings").iterdir())) == sum(map(len, stated)) > 10
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")

@@ -1,5 +1,6 @@
 """The papers' experiments, and the capabilities behind them."""
 
+import json
 import shutil
 
 import layouts
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+import yaml
 from support import QUICK, differing, quick_recipe
 
 import thoraxrl
@@ -16,16 +18,15 @@ from thoraxrl.data.settings import DataSettings
 from thoraxrl.errors import UserError
 from thoraxrl.metrics.few_shot import draw_episode, episode_accuracy
 from thoraxrl.policies.model_files import load_model
-from thoraxrl.runs.cluster import local_cluster
 from thoraxrl.runs.config import make_recipe
-from thoraxrl.runs.search.folder import SearchFolder
-from thoraxrl.runs.search.plan import Plan
+from thoraxrl.runs.folder import RunFolder
 from thoraxrl.runs.search.space import read_search, shipped_searches
 from thoraxrl.runs.session import running
+from thoraxrl.settings import flatten
 
 SHORT = {
     "report": QUICK["report"] | {"cross_entropy.epochs": 1, "text.max_tokens": 12},
-    "classify": QUICK["classify"] | {"td.epochs": 1},
+    "classify": QUICK["classify"] | {"td.epochs": 1, "classifier.probe_share": 0.5},
 }
 
 
@@ -38,65 +39,58 @@ def network_of(algorithm):
     return algorithm.learners.first(lambda learner: learner.network)
 
 
-@pytest.mark.xdist_group("experiments")
-class TestEveryFile:
-    @pytest.fixture(scope="class", autouse=True)
-    @classmethod
-    def own_cluster(cls, tmp_path_factory):
-        # The Java METEOR would add ten seconds to each trial.
-        (java := tmp_path_factory.mktemp("bin") / "java").write_text("#!/bin/sh\nexit 1")
-        java.chmod(0o755)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("PATH", str(java.parent), prepend=":")
-            with local_cluster(num_cpus=1):
-                yield
+@pytest.mark.usefixtures("trials_in_this_process")
+@pytest.mark.parametrize("name", shipped_searches())
+def test_a_shipped_searchs_trials_differ_as_named_and_best_yaml_is_the_full_recipe(name, few, nih, tmp_path):
+    inputs = (
+        {"xray": layouts.chexpert(tmp_path / "x"), "natural": layouts.voc(tmp_path / "n")} if "prior" in name else {}
+    )
+    # Each of the other backbones takes a step below.
+    trials = {"report-backbones": 2, "reward-weights": 3, "classifier-recipe": 3}.get(name)
+    search, out = read_search(name, inputs, trials=trials), tmp_path / "out"
+    (config := tmp_path / "own.yaml").write_text(yaml.safe_dump(SHORT[search.task]))
+    data = nih if name in ("few-shot", "continual") else few
+    result = thoraxrl.tune(name, data, out=out, preset="tiny", config=config, trials=trials, seeds=1, inputs=inputs)
+    assert ([row["status"] for row in result["points"]], result["errors"]) == (["finished"] * len(search.points()), [])
+    assert all((out / file).stat().st_size for file in ("results.csv", "results.png", "report.html"))
 
-    @pytest.mark.parametrize("name", shipped_searches())
-    def test_it_runs_to_a_table_and_a_plot(self, cli, name, few, nih, tmp_path):
-        search = read_search(name)
-        inputs = (
-            {"xray": layouts.chexpert(tmp_path / "xray"), "natural": layouts.voc(tmp_path / "voc")}
-            if "prior" in name
-            else {}
+    def settings_at(point):
+        variant = search.variants[point["variant"]].set if search.variants else {}
+        return flatten({key: value for key, value in point.items() if key != "variant"} | variant)
+
+    weights = set()
+    for row in result["points"]:
+        run = RunFolder(out / row["runs"][0])
+        recipe, model = run.read_recipe(), json.loads((run.model / "model.json").read_text())
+        assert (
+            flatten(recipe.model_dump(mode="json")).items()
+            >= (search.while_searching | settings_at(row["point"])).items()
         )
-        trials = {"prior-transfer": 3, "report-rl-vs-scst": 2}.get(name, 1)
-        settings = {key: value for key, value in SHORT[search.task].items() if key not in search.set}
-        data = few if search.task == "report" else nih
-        result = thoraxrl.tune(
-            name, data, out=tmp_path / "out", preset="tiny", set=settings, trials=trials, seeds=1, inputs=inputs
+        stages = [stage for stage in recipe.STAGES for _ in range(recipe.stage(stage).epochs)]
+        assert [entry["stage"] for entry in run.read_history()] == stages
+        assert (model["chosen"]["stage"], model["chosen"]["validation"][result["metric"]]) == (stages[-1], row["mean"])
+        weights.add(model["sha256"]["model.safetensors"])
+    assert len(weights) == len(result["points"])
+
+    wanted = make_recipe(search.task, data, "tiny", config, search.set | settings_at(result["best"]))
+    best, free = make_recipe(search.task, config=out / "best.yaml"), {"select_by": True, "init_from": {"run"}}
+    assert best.model_dump(exclude=free) == wanted.model_dump(exclude=free)
+
+    figures = {name: each for row in result["points"] for name, each in row["figures"].items()}
+    measured = {
+        "test": ["bleu_4" if search.task == "report" else "mean_auc"],
+        "few_shot": ["1-shot cosine"],
+        "old_and_new": ["new after 1", "old after 3"],
+    }
+    assert all(figures[figure]["mean"] is not None for kind in search.measure for figure in measured.get(kind, ()))
+    assert any(out.glob("trials/*/attention.png")) == ("attention" in search.measure)
+    if name == "agent-ablation":
+        assert (
+            next(r for r in result["points"] if r["point"]["variant"] == "everything")["figures"]["mean_auc"]["paper"]
+            == 0.866
         )
-        assert ([row["status"] for row in result["points"]], result["errors"]) == (["finished"] * trials, [])
-        assert all((tmp_path / "out" / file).stat().st_size for file in ("results.csv", "results.png", "report.html"))
-        figures = {name: each for row in result["points"] for name, each in row["figures"].items()}
-        wanted = {
-            "test": ["bleu_4" if search.task == "report" else "mean_auc"],
-            "few_shot": ["1-shot cosine"],
-            "old_and_new": ["new after 1", "old after 3"],
-        }
-        assert all(figures[figure]["mean"] is not None for kind in search.measure for figure in wanted.get(kind, ()))
-        assert any(tmp_path.glob("out/trials/*/attention.png")) == ("attention" in search.measure)
-        if name == "agent-ablation":
-            assert figures["mean_auc"]["paper"] == 0.866
-
-
-@pytest.mark.parametrize(
-    "name",
-    sorted(
-        shipped_searches().keys()
-        - {"report-backbones", "few-shot", "prior-transfer", "reward-weights", "classifier-recipe"}
-    ),
-)
-def test_each_switch_changes_the_network_or_the_loss(name, few, tmp_path):
-    search = read_search(name)
-    base = quick_recipe(search.task, few, **SHORT[search.task] | search.set)
-    plan, outcomes = Plan(search, base, SearchFolder(tmp_path), base.hardware), []
-    for point in search.points():
-        recipe = plan.recipes(point, 0)[-1]
-        with running(recipe.model_copy(update={"init_from": base.init_from})) as algorithm:
-            while not algorithm.finished:
-                result = algorithm.train()
-        outcomes.append(result["train"]["loss"])
-    assert len(set(outcomes)) == len(outcomes) > 1
+    if name == "memory-slots":
+        assert {settings_at(point)["writer.memory_slots"] for point in search.points()} == set(range(7))
 
 
 @pytest.mark.parametrize(

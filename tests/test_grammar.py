@@ -1,5 +1,7 @@
 """Whatever its weights, a writer of whole sentences says what it called, once, and nothing against it."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
@@ -12,6 +14,7 @@ from thoraxrl.agents.settings import DecodingSettings, WriterBlueprint
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer import build_writer
 from thoraxrl.data.settings import TextSettings
+from thoraxrl.data.studies import Study
 from thoraxrl.data.text import sentences_of, tokenise
 from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.metrics.coherence import faults
@@ -24,12 +27,13 @@ REPORTS = [
     *["Mild cardiomegaly. Small effusion. The spine is straight. Clear lungs."] * 2,
     "Basilar atelectasis. The patient was seen on Tuesday.",
 ]
-VOCABULARY = Vocabulary.from_reports(map(tokenise, REPORTS), 1)
+VOCABULARY = Vocabulary.from_counts(Counter(tokenise(" ".join(REPORTS))), 1)
 CALLS = [[], ["Cardiomegaly"], ["Atelectasis", "Pleural Effusion"], ["Cardiomegaly", "Pleural Effusion"]]
 
 
 def usable(reports):
-    return usable_sentences(reports, TextSettings(), VOCABULARY.words, RuleLabeller())
+    studies = [Study(str(number), str(number), (), report=report) for number, report in enumerate(reports)]
+    return usable_sentences(studies, TextSettings(), VOCABULARY.words, RuleLabeller())
 
 
 def writer_and_encoded(max_tokens):
@@ -49,10 +53,10 @@ def either_way(request, monkeypatch):
     monkeypatch.setattr("thoraxrl.agents.writer.COMPACTING_DEVICES", request.param)
 
 
-def test_sentences_must_recur_or_name_a_finding_and_hold_no_redaction():
+def test_sentences_must_recur_and_hold_no_redaction_and_a_rare_finding_is_said_plainly():
     texts = {each.text for each in usable(REPORTS)}
-    assert {"the spine is straight .", "basilar atelectasis ."} <= texts
-    assert not any("tuesday" in text or "xxxx" in text for text in texts)
+    assert {"the spine is straight .", "atelectasis ."} <= texts
+    assert not any(word in text for text in texts for word in ("tuesday", "xxxx", "basilar"))
     assert usable([REPORTS[0], REPORTS[-1]]) == []  # Free text is left free.
 
 

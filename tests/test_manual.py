@@ -50,7 +50,7 @@ def test_the_cluster_page(follow, runs, tmp_path, tmp_path_factory):
     for run, task in (("two", "report"), ("job", "classify")):
         for ours, alone in zip(history(tmp_path / "runs" / run), history(runs[task]), strict=True):
             assert ours["train"] == pytest.approx(alone["train"], abs=1e-3)
-    assert yaml.safe_load((tmp_path / "runs/slots/best.yaml").read_text())["writer"]["memory_slots"] == 1
+    assert yaml.safe_load((tmp_path / "runs/slots/best.yaml").read_text())["writer"]["memory_slots"] == 0
 
 
 def test_the_searches_page(follow, tmp_path):

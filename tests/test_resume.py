@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import QUICK, annotation_of, differing, history, last_state, quick_recipe
+from support import QUICK, annotation_of, differing, flipped_bit, history, last_state, quick_recipe
 
 import thoraxrl
 from thoraxrl.errors import TrainingError, UserError
@@ -94,16 +94,11 @@ def test_a_full_disk_stops_the_run_and_spares_the_checkpoint(cli, few, runs, tmp
 def test_a_damaged_checkpoint_is_passed_over(runs, tmp_path, file):
     run = shutil.copytree(runs["classify"], tmp_path / "run")
 
-    def damage(checkpoint):
-        content = bytearray((checkpoint / file).read_bytes())
-        content[-5] ^= 1
-        (checkpoint / file).write_bytes(content)
-
-    damage(max((run / "checkpoints").iterdir()))
+    flipped_bit(max((run / "checkpoints").iterdir()) / file, -5)
     thoraxrl.train("classify", out=run, resume=True)
     assert not differing(last_state(run), last_state(runs["classify"]))
     for checkpoint in (run / "checkpoints").iterdir():
-        damage(checkpoint)
+        flipped_bit(checkpoint / file, -5)
     with pytest.raises(UserError, match="Every checkpoint"):
         thoraxrl.train("classify", out=run, resume=True)
     shutil.rmtree(run / "checkpoints")
@@ -125,6 +120,15 @@ def test_resuming_with_other_data_or_another_architecture_is_refused(own, runs, 
         annotation["train"][0]["finding_labels"] = ["Cardiomegaly", "Effusion", "Mass", "Pneumothorax"]
     with pytest.raises(UserError, match="the digest of the train labels was"):
         train(own, run, resume=True)
+
+
+def test_a_finished_checkpoint_goes_on_under_a_recipe_with_more_epochs(few, tmp_path):
+    with running(quick_recipe("report", few, **{"policy_gradient.epochs": 0})) as algorithm:
+        assert [algorithm.train()["done"] for _ in range(2)] == [False, True]
+        algorithm.save_to_path(tmp_path)
+    with running(quick_recipe("report", few)) as algorithm:
+        algorithm.restore_from_path(tmp_path)
+        assert algorithm.train()["stage"] == "policy_gradient"
 
 
 def test_a_restored_algorithm_obeys_its_own_recipe_and_refuses_another_network(few, tmp_path):

@@ -3,14 +3,20 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
 from unittest.mock import patch
 
+import gymnasium
+import psutil
 import pytest
 import ray
 import yaml
 from support import QUICK, ROOT, as_flags, history, wait_for
 
 import thoraxrl
+from thoraxrl.envs.report import ReportEnv
 from thoraxrl.errors import TrainingError, UserError
 from thoraxrl.runs.cluster import local_cluster
 from thoraxrl.runs.search.folder import SearchFolder
@@ -53,6 +59,42 @@ def test_a_mistake_is_found_before_anything_runs(few, tmp_path, values, cause):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.usefixtures("trials_in_this_process")
+class TestRanking:
+    def test_trials_that_differ_in_rl_are_never_ranked_by_the_stage_that_they_share(self, few, tmp_path):
+        harmful = {"cross_entropy.epochs": 8, "policy_gradient.warmup": 0}
+        result = tune(tmp_path, few, "report", space={"policy_gradient.learning_rate": [0.05, 0.5]}, set=harmful)
+        for row in result["points"]:
+            *shared, own = (entry["validation"]["text_score"] for entry in history(tmp_path / "out" / row["runs"][0]))
+            assert row["mean"] == own < max(shared)
+
+    def test_a_trial_whose_reward_raises_in_rl_fails_with_its_cause(self, few, tmp_path):
+        key, reward = "reward.options.stand_ins:FailsInRl.how", {"reward.weights.stand_ins:FailsInRl": 1}
+        result = tune(tmp_path, few, "report", space={key: ["raise", None]}, set=reward)
+        assert [(row["point"][key], row["status"]) for row in result["points"]] == [
+            (None, "finished"),
+            ("raise", "failed"),
+        ]
+        assert "ZeroDivisionError: the stand-in went wrong" in result["points"][1]["cause"]
+        assert "stand_ins.py, line" in result["errors"][0]
+
+    def test_points_that_are_the_same_run_are_pointed_out(self, few, tmp_path):
+        no_rl = QUICK["report"] | {"cross_entropy.epochs": 1, "policy_gradient.epochs": 0}
+        with pytest.raises(UserError, match="are the same run"):
+            thoraxrl.tune("reward-weights", few, out=tmp_path, preset="tiny", set=no_rl)
+        result = thoraxrl.tune("report-ablation", few, out=tmp_path, preset="tiny", set=no_rl, seeds=1)
+        assert '"with memory and RL"} are the same run' in result["warnings"][0]
+
+    def test_resuming_keeps_best_yaml_whole_and_trains_again_a_trial_with_epochs_missing(self, few, tmp_path):
+        values = {"space": {"td.discount": [0]}, "while_searching": {"priors.epochs": 0}}
+        first = tune(tmp_path, few, **values)
+        file = tmp_path / "out" / first["points"][0]["runs"][0] / "history.jsonl"
+        file.write_bytes(file.read_bytes()[:-20])
+        assert thoraxrl.tune(tmp_path / "search.yaml", out=tmp_path / "out", resume=True) == first
+        assert [entry["stage"] for entry in history(file.parent)] == ["td", "td"]
+        assert yaml.safe_load((tmp_path / "out/best.yaml").read_text())["priors"]["epochs"] == 1
+
+
 @pytest.mark.xdist_group("searches")
 class TestOnOneCluster:
     @pytest.fixture(scope="class", autouse=True)
@@ -89,6 +131,21 @@ class TestOnOneCluster:
         ]
         assert "not finite" in result["errors"][0]
 
+    def test_a_trial_whose_process_dies_fails_and_a_scripts_environment_reaches_the_trials(self, few, tmp_path):
+        key = "reward.options.stand_ins:FailsInRl.how"
+        settings = {"reward.weights.stand_ins:FailsInRl": 1, "checkpoints.restarts": 0, "env.id": "InScript-v0"}
+        with patch.dict(gymnasium.registry):
+            gymnasium.register(
+                "InScript-v0",
+                lambda data, split, image_size, text, reward: ReportEnv(data, split, image_size, text, reward),
+            )
+            result = tune(tmp_path, few, "report", space={key: ["die", None]}, set=settings)
+        assert [(row["point"][key], row["status"]) for row in result["points"]] == [
+            (None, "finished"),
+            ("die", "failed"),
+        ]
+        assert result["points"][1]["cause"]
+
     def test_a_busy_cluster_is_not_awaited_for_ever(self, few, tmp_path):
         held = ray.util.placement_group([{"CPU": 2}])
         ray.get(held.ready())
@@ -107,20 +164,45 @@ class TestOnOneCluster:
         assert {row["status"] for row in result["points"]} == {"finished"}
 
 
-def test_an_interrupted_search_resumes(few, runs, tmp_path):
-    file, out = search_file(tmp_path, space={"td.discount": [0.5, 0.1, 0.9]}), tmp_path / "out"
-    command = [sys.executable, "-m", "thoraxrl", "tune", file, few, "--out", out, "--preset=tiny", "--json"]
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
+def test_a_killed_or_interrupted_search_leaves_nothing_behind_and_resumes(few, runs, tmp_path):
+    file, out = search_file(tmp_path, space={"td.discount": [0.5, 0.1, 0.9, 0.3]}), tmp_path / "out"
+    command = [sys.executable, "-m", "thoraxrl", "tune", file, few, "--out", out, "--preset=tiny", "--json", "--resume"]
     command += as_flags(QUICK["classify"] | {"hardware.cpus_per_learner": os.cpu_count()})
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        wait_for(
-            lambda: process.poll() is not None or any(r.status == "finished" for _, r in SearchFolder(out).trials())
-        )
-        process.send_signal(signal.SIGTERM)
-        assert "--resume" in process.communicate()[1]
-    assert process.returncode == 130
+
+    def stopped_by(number, finished):
+        """Its exit status and what it said. Ray's socket paths would not fit in pytest's folder."""
+        with (
+            tempfile.TemporaryDirectory(dir="/tmp", prefix="") as temporary,
+            subprocess.Popen(
+                command, stderr=subprocess.PIPE, text=True, env=os.environ | {"RAY_TMPDIR": temporary}
+            ) as process,
+        ):
+            wait_for(
+                lambda: (
+                    process.poll() is not None
+                    or sum(r.status == "finished" for _, r in SearchFolder(out).trials()) >= finished
+                )
+            )
+            started = psutil.Process(process.pid).children(recursive=True)
+            assert len(started) > 5
+            assert any(Path(temporary).iterdir())
+            process.send_signal(number)
+            said = process.communicate()[1]
+            wait_for(lambda: not any(map(alive, started)), seconds=20)
+            assert [*Path(temporary).iterdir(), *out.glob(".partial*")] == []
+        return process.returncode, said
+
+    assert stopped_by(signal.SIGKILL, 1)[0] == -signal.SIGKILL
     done = SearchFolder(out).trials()[0][0]
     written = (done.model / "model.safetensors").stat().st_mtime_ns
-    result = json.loads(subprocess.run([*command, "--resume"], stdout=subprocess.PIPE, check=True).stdout)
-    assert [row["status"] for row in result["points"]] == ["finished"] * 3
+    status, said = stopped_by(signal.SIGTERM, 2)
+    assert (status, "--resume" in said) == (130, True)
+    result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    assert [row["status"] for row in result["points"]] == ["finished"] * 4
     assert (done.model / "model.safetensors").stat().st_mtime_ns == written
     assert history(done.path) == history(runs["classify"])

@@ -8,7 +8,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import history
+import yaml
+from safetensors.torch import load_file, save_file
+from support import annotation_of, history, train_briefly
 
 import thoraxrl
 from thoraxrl.errors import UserError
@@ -36,6 +38,30 @@ def test_a_checkpoint_resumes_to_the_same_end(stored, task):
     assert history(task)[-1]["train"] == pytest.approx(stored[task]["last_epoch"], abs=1e-3)
 
 
+def test_a_run_of_settings_version_1_resumes_with_the_words_that_it_counted(own, tmp_path):
+    with annotation_of(own) as annotation:
+        annotation["train"][0]["report"] += " Zebulon, Zebulon."
+    train_briefly("report", own, run := tmp_path / "run", **{"text.count_by": "occurrence"})
+    settings = yaml.safe_load((run / "config.yaml").read_text()) | {"format_version": 1}
+    del settings["text"]["count_by"], settings["select_from"]
+    (old := run / "config.yaml").write_text(yaml.safe_dump(settings))
+    thoraxrl.train("report", config=old, out=tmp_path / "repeated")
+    assert "one patient's reports" in thoraxrl.train("report", out=run, resume=True)["warnings"][-1]
+    assert ["zebulon" in (tmp_path / name / "model/model.json").read_text() for name in ("run", "repeated")] == [
+        True,
+        False,
+    ]
+
+
+def test_an_impossible_weight_shows_damage_even_with_no_checksum(stored):
+    weights = load_file(file := "classify/model/model.safetensors")
+    weights["team.projection.0.weight"][0, 0] = 3e37
+    save_file(weights, file)
+    with pytest.raises(UserError, match="is damaged"):
+        thoraxrl.load("classify")
+
+
+@pytest.mark.usefixtures("trials_in_this_process")
 def test_a_search_opens_with_its_trials(stored):
     result = thoraxrl.tune("search/search.yaml", "data", out="search", resume=True)
     assert [[row["point"], row["mean"]] for row in result["points"]] == stored["search"]

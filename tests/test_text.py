@@ -35,7 +35,7 @@ def test_a_report_survives_cleaning():
 
 
 def test_a_cut_target_has_no_end_token_and_only_the_published_reference_is_cut():
-    vocabulary = Vocabulary.from_reports([["a", "a", ".", ".", "rare"]], min_count=2)
+    vocabulary = Vocabulary.from_counts({"a": 2, ".": 2, "rare": 1}, min_count=2)
     default, published = (TextSettings(protocol=name, max_tokens=4) for name in ("default", "published"))
     a, stop = vocabulary.encode(["a", "."])
     assert make_reference("A rare.", default, vocabulary).target(vocabulary, 4) == [a, UNKNOWN, stop, END]

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from thoraxrl.runs.train import train
     from thoraxrl.runs.tune import tune
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "TrainingError",
     "UserError",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from traceback import extract_tb
 
 
 class UserError(Exception):
@@ -10,6 +11,15 @@ class UserError(Exception):
 
 class TrainingError(Exception):
     """Training began and cannot go on."""
+
+
+def cause_of(error: BaseException) -> str:
+    """Our own errors say it all. Another is named with the line that raised it, outside any library."""
+    if isinstance(error, UserError | TrainingError):
+        return str(error)
+    frames = [frame for frame in extract_tb(error.__traceback__) if "site-packages" not in frame.filename]
+    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{place}"
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

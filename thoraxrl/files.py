@@ -1,6 +1,7 @@
 """Reading users' text files, and writing ours so that a crash never leaves half of one."""
 
 import gzip
+import hashlib
 import math
 import os
 import shutil
@@ -54,6 +55,11 @@ def atomically(path: Path) -> Iterator[Path]:
         if partial.is_dir():
             shutil.rmtree(partial)
         partial.unlink(missing_ok=True)
+
+
+def checksum(path: PathLike) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def flush_to_disk(path: Path) -> None:

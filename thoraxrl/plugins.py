@@ -51,7 +51,8 @@ def find(kind: str, name: str, base: type) -> Any:
     try:
         found = EntryPoint(name, target, kind).load()
     except Exception as error:
-        raise UserError(f"'{name}' cannot be imported: {type(error).__name__}: {error}.") from error
+        advice = " Only your script's own process knows it: move it to a module." * target.startswith("__main__:")
+        raise UserError(f"'{name}' cannot be imported: {type(error).__name__}: {error}.{advice}") from error
     if not (isinstance(found, type) and issubclass(found, base)):
         raise UserError(f"'{name}' must be a subclass of {base.__module__}.{base.__name__}.")
     if inspect.isabstract(found):

@@ -20,6 +20,11 @@ def say(message: str) -> None:
     console.print(message, soft_wrap=True)
 
 
+def warn(*messages: str) -> None:
+    for message in messages:
+        say(f"Warning: {message}")
+
+
 @contextmanager
 def progress_bar(description: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
     """Yields the function to call after each unit of work."""

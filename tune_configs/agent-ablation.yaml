@@ -1,6 +1,6 @@
 description: Each agent, the RL losses, the priors' stage and the discount, on or off. The paper's figures are on all of NIH.
 task: classify
-set: {classifier.probe_share: 0} # The probe would hide the differences.
+while_searching: {classifier.probe_share: 0} # The probe would hide the differences.
 variants:
   everything:
     paper: {mean_auc: 0.866}

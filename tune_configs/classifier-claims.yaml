@@ -2,7 +2,8 @@ description: >-
   Do RL, the prior agents and exploration help the agents? The probe is off, since it would hide the differences.
   It scores no test split, so it can choose a preset. A third of the patients validate, to steady the ranking.
 task: classify
-set: {data.validation_fraction: 0.33, classifier.probe_share: 0, td.td_weight: 0.2, td.exploration: per_label}
+while_searching: {data.validation_fraction: 0.33, classifier.probe_share: 0}
+set: {td.td_weight: 0.2, td.exploration: per_label}
 variants:
   everything: {}
   no RL: {set: {td.td_weight: 0}}

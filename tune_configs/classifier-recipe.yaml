@@ -4,7 +4,7 @@ description: >-
 task: classify
 searcher: optuna
 trials: 16
-set: {data.validation_fraction: 0.33, classifier.probe_share: 0}
+while_searching: {data.validation_fraction: 0.33, classifier.probe_share: 0}
 space:
   classifier.width: {choice: [64, 128, 256]}
   classifier.dropout: {uniform: [0, 0.4]}

@@ -1,6 +1,6 @@
 description: The diagnostic agent's layers, with 4 heads, and its heads, with 2 layers. Each trial gets an attention.png.
 task: classify
-set: {classifier.probe_share: 0} # The probe would hide the differences.
+while_searching: {classifier.probe_share: 0} # The probe would hide the differences.
 variants:
   1 layer, 4 heads: {set: {classifier.layers: 1, classifier.heads: 4}}
   2 layers, 4 heads: {set: {classifier.layers: 2, classifier.heads: 4}}

@@ -1,8 +1,11 @@
 description: How many slots should the relational memory have? As in the paper, with cross-entropy alone.
 task: report
-set:
+while_searching:
   policy_gradient.epochs: 0
 variants:
+  no memory:
+    set: {writer.memory_slots: 0}
+    paper: {bleu_1: 0.480, bleu_4: 0.163, meteor_1_5: 0.196, rouge_l: 0.367}
   1 slot:
     set: {writer.memory_slots: 1}
     paper: {bleu_1: 0.499, bleu_4: 0.156, meteor_1_5: 0.187, rouge_l: 0.373}

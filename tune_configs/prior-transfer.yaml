@@ -1,6 +1,6 @@
 description: Where the prior agents learn. Name the other data with --input xray=PATH and --input natural=PATH.
 task: classify
-set: {classifier.probe_share: 0} # The probe would hide the differences.
+while_searching: {classifier.probe_share: 0} # The probe would hide the differences.
 variants:
   same data: {}
   another X-ray set:

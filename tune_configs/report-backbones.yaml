@@ -1,6 +1,6 @@
 description: Twelve backbones under the same writer. As in the paper, with cross-entropy alone.
 task: report
-set:
+while_searching:
   policy_gradient.epochs: 0
 variants:
   ResNet-18:

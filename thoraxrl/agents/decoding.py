@@ -33,7 +33,7 @@ def write(
 ) -> Written:
     if settings.beams > 1:
         return beam_search(writer, encoded, studies, settings, calls)
-    return sample(writer, encoded, np.full((studies, 1, writer.blueprint.text.max_tokens), GREEDY), calls)
+    return sample(writer, encoded, np.full((studies, 1, writer.blueprint.text.token_limit), GREEDY), calls)
 
 
 class _Policy:
@@ -98,7 +98,7 @@ def beam_search(
     writer: Writer, encoded: Any, studies: int, settings: DecodingSettings, calls: Tensor | None = None
 ) -> Written:
     """A finished report keeps its place in the beam until better ones push it out."""
-    beams, steps, device = settings.beams, writer.blueprint.text.max_tokens, _device(writer)
+    beams, steps, device = settings.beams, writer.blueprint.text.token_limit, _device(writer)
     state = _Policy(writer, encoded, studies, beams, calls)
     first_row = torch.arange(studies, device=device)[:, None] * beams
     tokens = torch.full((studies * beams, steps), END, device=device)

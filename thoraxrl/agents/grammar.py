@@ -22,7 +22,7 @@ class Grammar(nn.Module):
 
     def __init__(self, blueprint: WriterBlueprint) -> None:
         super().__init__()
-        vocabulary, self.max_tokens = Vocabulary(blueprint.vocabulary), blueprint.text.max_tokens
+        vocabulary, self.max_tokens = Vocabulary(blueprint.vocabulary), blueprint.text.token_limit
         sentences = sorted(blueprint.sentences, key=lambda each: each.text.split())
         words = [tuple(each.text.split()) for each in sentences]
         edges, runs, ends = dict[tuple[int, int], int](), [[0, 0]], [False]

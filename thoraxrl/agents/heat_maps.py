@@ -12,12 +12,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from thoraxrl.agents.caller import FINDINGS
+from thoraxrl.agents.caller import CALLED, FINDINGS
 from thoraxrl.agents.classifier import MAIN, Classifier
 from thoraxrl.agents.prefixes import Reports
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer import Writer
+from thoraxrl.data.text import readable, sentences_of
 from thoraxrl.data.vocabulary import Vocabulary
+from thoraxrl.metrics.findings.labeller import Labeller
 
 STEPS = 8
 
@@ -25,6 +27,19 @@ STEPS = 8
 def label_maps(classifier: Classifier, pixels: Tensor, labels: Sequence[int], head: str) -> np.ndarray:
     """[labels, views, size, size] from 0 to 1, for one study's `pixels` [views, size, size]."""
     return _maps(classifier, pixels, lambda path: getattr(classifier.team(path), head)[:, MAIN, list(labels)].sum(0))
+
+
+def finding_maps(
+    writer: Writer, pixels: Tensor, words: Sequence[str], labeller: Labeller
+) -> list[tuple[str, np.ndarray]]:
+    """Each sentence of a report that states a finding, and its map. The others have nothing to point at."""
+    sentences, vocabulary = list(sentences_of(words)), Vocabulary(writer.blueprint.vocabulary)
+    if not sentences:
+        return []
+    if not len(stating := np.flatnonzero(labeller.named(list(map(" ".join, sentences)))[:, CALLED].any(1))):
+        return []
+    maps = sentence_maps(writer, pixels, list(map(vocabulary.encode, sentences[: stating[-1] + 1])))
+    return [(readable(sentences[number]), maps[number]) for number in stating]
 
 
 def sentence_maps(writer: Writer, pixels: Tensor, sentences: Sequence[Sequence[int]]) -> np.ndarray:

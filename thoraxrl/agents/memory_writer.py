@@ -84,7 +84,7 @@ class MemoryWriter(Writer):
         self.encoder = nn.ModuleList(EncoderLayer(settings) for _ in range(settings.encoder_layers))
         self.encoder_norm = nn.LayerNorm(width)
         self.embedding = nn.Embedding(len(blueprint.vocabulary), width)
-        self.word_positions = nn.Buffer(_sinusoids(blueprint.text.max_tokens, width), persistent=False)
+        self.word_positions = nn.Buffer(_sinusoids(blueprint.text.token_limit, width), persistent=False)
         self.memory = RelationalMemory(slots, width, settings.heads) if slots else None
         self.conditioner = NormConditioner(NORMS_PER_LAYER * settings.decoder_layers, slots, width)
         self.decoder = nn.ModuleList(DecoderLayer(settings) for _ in range(settings.decoder_layers))
@@ -161,7 +161,7 @@ class CachedDecoding:
             contexts = [Context(each.keys.float(), each.values.float(), each.mask) for each in contexts]
         self._writer, self._contexts, self._rows = writer, contexts, rows
         _, heads, _, head_width = contexts[0].keys.shape
-        steps = writer.blueprint.text.max_tokens
+        steps = writer.blueprint.text.token_limit
         self._cache = contexts[0].keys.new_empty(len(contexts), 2, rows, heads, steps, head_width)
         self._memories = None if writer.memory is None else writer.memory.initial()
         self._prefix_of_row = torch.zeros(rows, dtype=torch.long, device=self._cache.device)

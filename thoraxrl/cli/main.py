@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 import thoraxrl
 from thoraxrl.cli import show
-from thoraxrl.errors import TrainingError, UserError
+from thoraxrl.errors import TrainingError, UserError, first_few
 
 app = typer.Typer(
     help="Train chest X-ray report writers and classifiers by reinforcement learning. For research, not for diagnosis.",
@@ -47,7 +47,7 @@ Meteor = Annotated[bool, Option(help="Add the Java METEOR 1.5, where it is insta
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 
 
-def _answer(command: str, arguments: dict[str, Any], printer: Callable[[Any], None]) -> None:
+def _answer(command: str, arguments: dict[str, Any], printer: Callable[[Any], None]) -> Any:
     """Each command's parameters are those of its Python function, and `as_json`."""
     as_json = arguments.pop("as_json")
     with redirect_stdout(sys.stderr):  # Libraries and plug-ins print too.
@@ -56,6 +56,7 @@ def _answer(command: str, arguments: dict[str, Any], printer: Callable[[Any], No
         print(json.dumps(result, indent=1))
     else:
         printer(result)
+    return result
 
 
 @app.command()
@@ -158,13 +159,16 @@ def compare(
 def predict(
     run: Run,
     images: Annotated[list[Path], Argument(help="Image files, folders or tables.")],
-    heat_maps: Annotated[Path | None, Option(help="A new folder for a picture of each label or sentence.")] = None,
+    heat_maps: Annotated[Path | None, Option(help="A new folder for a picture of each label or finding.")] = None,
+    any_image: Annotated[bool, Option("--any-image", help="Also answer what looks like no chest radiograph.")] = False,
     as_csv: Annotated[bool, Option("--csv", help="Print a CSV table.")] = False,
     as_json: Json = False,
 ) -> None:
     """Write reports for your own images, or classify them."""
-    arguments = {"run": run, "images": images, "heat_maps": heat_maps, "as_json": as_json}
-    _answer("predict", arguments, show.predictions_as_csv if as_csv else show.predictions)
+    arguments = {"run": run, "images": images, "heat_maps": heat_maps, "any_image": any_image, "as_json": as_json}
+    answers = _answer("predict", arguments, show.predictions_as_csv if as_csv else show.predictions)
+    if problems := [answer["problem"] for answer in answers if "problem" in answer]:
+        raise UserError(f"{len(problems)} of {len(answers)} were not answered. {first_few(problems, ' ', limit=3)}")
 
 
 @app.command()

@@ -85,6 +85,8 @@ def evaluation(result: Result) -> None:
     if "constant_report" in result:
         line(f"\nThe constant report: {result['constant_report']}")
     line(f"\n{result['verdict']}")
+    if result["folder"]:
+        line(f"The predictions, the scores and report.html are in {result['folder']}")
 
 
 def comparison(result: Result) -> None:
@@ -106,6 +108,8 @@ def download(result: Result) -> None:
 def predictions(results: Sequence[Result]) -> None:
     for result in results:
         line(result.get("id") or ", ".join(result["images"]))
+        if "problem" in result:
+            line(f"  Not answered: {result['problem']}")
         if "report" in result:
             line(f"  {result['report']}")
         for label, probability in sorted(result.get("probabilities", {}).items(), key=lambda item: -item[1]):
@@ -118,14 +122,17 @@ def predictions(results: Sequence[Result]) -> None:
 def predictions_as_csv(results: Sequence[Result]) -> None:
     from thoraxrl.data.tables import print_table
 
-    def cells(result: Result) -> list[Any]:
-        if "report" in result:
-            return [result["report"]]
-        return ["|".join(result["findings"]), *result["probabilities"].values()]
+    def cells(result: Result) -> dict[tuple[str, str], Any]:
+        """By kind and name, since a label may have any name."""
+        own = {"id": result.get("id") or result["images"][0], "images": "|".join(result["images"])}
+        own |= {"findings": "|".join(result["findings"])} if "findings" in result else {}
+        own |= {key: result[key] for key in ("report", "problem") if key in result}
+        probabilities = {("label", label): p for label, p in result.get("probabilities", {}).items()}
+        return {("", key): value for key, value in own.items()} | probabilities
 
-    columns = ["report"] if "report" in results[0] else ["findings", *results[0]["probabilities"]]
-    rows = ([each.get("id", each["images"][0]), "|".join(each["images"]), *cells(each)] for each in results)
-    print_table(sys.stdout, ["id", "images", *columns], rows)
+    rows = list(map(cells, results))
+    columns = sorted({column: None for row in rows for column in row}, key=("", "problem").__eq__)
+    print_table(sys.stdout, [name for _, name in columns], ([row.get(each, "") for each in columns] for row in rows))
 
 
 def demo(result: Result) -> None:

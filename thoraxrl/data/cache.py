@@ -13,7 +13,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from thoraxrl.data.images import decode_image
-from thoraxrl.data.studies import SKIP_ADVICE, Dataset, Need, Study
+from thoraxrl.data.studies import SKIP_ADVICE, Dataset, Need, Study, image_paths
 from thoraxrl.errors import UserError, first_few
 from thoraxrl.files import cache_folder, write_text
 from thoraxrl.progress import progress_bar, say
@@ -26,13 +26,8 @@ class PixelCache:
     """The pixels of some studies. A changed file or size gives a new cache, never stale pixels."""
 
     def __init__(self, studies: Sequence[Study], size: int, skip_broken: bool = False) -> None:
-        paths = list(dict.fromkeys(path for study in studies for path in study.images))
-        self.file = cache_folder("images") / f"{_fingerprint(paths, size)}.pixels"
-        if not self.file.exists():
-            with FileLock(self.file.with_suffix(".lock")):
-                if not self.file.exists():
-                    _build(self.file, paths, size)
-        broken = _broken(self.file)
+        paths = image_paths(studies)
+        self.file, self._pixels, broken = cached_pixels(paths, size)
         self.studies = tuple(study for study in studies if broken.keys().isdisjoint(study.images))
         if broken and not (skip_broken and self.studies):
             raise UserError(first_few(list(broken.values()), "\n") + f"\n{SKIP_ADVICE}")
@@ -41,11 +36,27 @@ class PixelCache:
         row_of = {path: row for row, path in enumerate(paths)}
         self._rows = np.array([row_of[path] for study in self.studies for path in study.images])
         self._starts = np.cumsum([0, *(len(study.images) for study in self.studies)])
-        self._pixels = np.asarray(np.memmap(self.file, np.uint8, "r", shape=(len(paths), size, size)))
 
     def __getitem__(self, study: int) -> NDArray[np.uint8]:
         """[views, size, size]."""
         return self._pixels[self._rows[self._starts[study] : self._starts[study + 1]]]
+
+
+def cached_pixels(paths: Sequence[str], size: int) -> tuple[Path, NDArray[np.uint8], dict[str, str]]:
+    """The file, the pixels in it, and why some could not be decoded. A damaged cache is built again."""
+    file = cache_folder("images") / f"{_cache_key(paths, size)}.pixels"
+
+    def is_whole() -> bool:
+        return file.exists() and file.stat().st_size == len(paths) * size**2 and _broken(file) is not None
+
+    if not is_whole():
+        with FileLock(file.with_suffix(".lock")):
+            if _broken(file) is None:
+                for suffix in (".pixels", ".partial", ".broken"):
+                    file.with_suffix(suffix).unlink(missing_ok=True)
+            if not is_whole():
+                _build(file, paths, size)
+    return file, np.asarray(np.memmap(file, np.uint8, "r", shape=(len(paths), size, size))), _broken(file) or {}
 
 
 def split_pixels(dataset: Dataset, split: str, needing: Need, size: int) -> PixelCache:
@@ -54,7 +65,7 @@ def split_pixels(dataset: Dataset, split: str, needing: Need, size: int) -> Pixe
     return dataset.derive(key, lambda: PixelCache(dataset.split(split, needing), size, dataset.skip_problems))
 
 
-def _fingerprint(paths: Sequence[str], size: int) -> str:
+def _cache_key(paths: Sequence[str], size: int) -> str:
     digest = hashlib.blake2b(f"{DECODER_VERSION} {size}".encode(), digest_size=12)
     for path in paths:
         try:
@@ -66,15 +77,18 @@ def _fingerprint(paths: Sequence[str], size: int) -> str:
     return digest.hexdigest()
 
 
-def _broken(file: Path) -> dict[str, str]:
-    """Why each image that could not be decoded could not. Its row in the cache is black."""
+def _broken(file: Path) -> dict[str, str] | None:
+    """Why each image that could not be decoded could not; its row is black. None if that list is damaged."""
     listed = file.with_suffix(".broken")
-    return json.loads(listed.read_bytes()) if listed.exists() else {}
+    try:
+        return json.loads(listed.read_bytes()) if listed.exists() else {}
+    except ValueError:
+        return None
 
 
 def _build(file: Path, paths: Sequence[str], size: int) -> None:
     """Images are appended in order, so a build that was killed goes on from its last whole one."""
-    partial, broken = file.with_suffix(".partial"), _broken(file)
+    partial, broken = file.with_suffix(".partial"), _broken(file) or {}
     partial.touch()
     done = partial.stat().st_size // size**2
     needed, free = (len(paths) - done) * size**2, shutil.disk_usage(file.parent).free

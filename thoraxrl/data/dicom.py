@@ -36,7 +36,10 @@ def read_header(path: str) -> Header | None:
     if (file := _open(path)) is None:
         return None
     names = ("StudyInstanceUID", "StudyID", "AccessionNumber", "PatientID", "ViewPosition", "PatientSex", "PatientAge")
-    return Header(*(str(file.get(name) or "").strip() for name in names))
+    try:
+        return Header(*(str(file.get(name) or "").strip() for name in names))
+    except Exception:  # A value is parsed only now.
+        return None
 
 
 def looks_whole(path: str) -> bool:

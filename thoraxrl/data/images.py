@@ -17,6 +17,8 @@ FORMATS = ("PNG", "JPEG", "TIFF")
 PNG_ENDS = (b"\x89PNG", b"IEND\xaeB`\x82")
 JPEG_ENDS = (b"\xff\xd8\xff", b"\xff\xd9")
 WHITE_IS_ZERO = 0
+THUMBNAIL = 64
+COLOURFUL = 3  # in levels of chroma, of 255
 
 
 def decode_images(paths: Sequence[str], size: int) -> NDArray[np.uint8]:
@@ -33,8 +35,30 @@ def decode_image(path: str, size: int) -> NDArray[np.uint8]:
             image = Image.fromarray(dicom.read_pixels(path))
         with image:
             return _resized(image, size)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # A damaged file fails in whichever way its bytes happen to lead.
         raise UserError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def thumbnails(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    small = (Image.fromarray(each).resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BICUBIC) for each in pixels)
+    return np.stack(list(map(np.asarray, small)))
+
+
+def is_colourful(path: str) -> bool:
+    """Whether much of a readable picture has colours that its brightness does not explain. A tinted film has none."""
+    if (image := _open(path)) is None:
+        return False
+    with image:
+        if Image.getmodebase(image.mode) == "L":
+            return False
+        image.draft("RGB", (THUMBNAIL, THUMBNAIL))
+        small = image.convert("RGB").resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX).convert("YCbCr")
+    grey, chroma = np.split(np.asarray(small, np.float64).reshape(-1, 3), [1], axis=1)
+    tints = np.vander(grey[:, 0] / 255, 4)
+    unexplained = chroma - tints @ np.linalg.lstsq(tints, chroma)[0]
+    return bool(np.median(np.hypot(*unexplained.T)) > COLOURFUL)
 
 
 def quick_fault(path: str) -> str | None:

@@ -1,11 +1,11 @@
 """Patients and images that are in more than one split."""
 
-import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from thoraxrl.data.studies import SPLITS, Study
+from thoraxrl.files import checksum
 
 SAMPLE_BYTES = 4096
 
@@ -28,7 +28,7 @@ def shared_images(studies: Sequence[Study]) -> list[str]:
     placed = dict.fromkeys((path, study.split) for study in studies for path in study.images)
     alike = [group for same_size in _across(placed, os.path.getsize) for group in _across(same_size, _sample)]
     found = []
-    for group in (same for each in alike for same in _across(each, _digest)):
+    for group in (same for each in alike for same in _across(each, checksum)):
         path, split = group[0]
         other, other_split = next(each for each in group if each[1] != split)
         found.append(f"{path} ({split}) and {other} ({other_split}) are the same image")
@@ -50,8 +50,3 @@ def _sample(path: str) -> int:
     with open(path, "rb") as file:  # noqa: PTH123
         file.seek(file.seek(0, os.SEEK_END) // 2)
         return hash(file.read(SAMPLE_BYTES))
-
-
-def _digest(path: str) -> bytes:
-    with open(path, "rb") as file:  # noqa: PTH123
-        return hashlib.file_digest(file, "sha256").digest()

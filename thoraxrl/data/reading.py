@@ -11,7 +11,7 @@ from thoraxrl.data.layouts.reader import Reader
 from thoraxrl.data.layouts.table import TableReader
 from thoraxrl.data.leaks import shared_images, shared_patients
 from thoraxrl.data.settings import DataSettings
-from thoraxrl.data.splits import complete_splits, limited
+from thoraxrl.data.splits import as_one_split, complete_splits, limited
 from thoraxrl.data.studies import SPLITS, Dataset, Problem
 from thoraxrl.errors import UserError, first_few, suggest
 from thoraxrl.files import PathLike
@@ -20,8 +20,11 @@ FIVE_LABELS = ("Atelectasis", "Cardiomegaly", "Consolidation", "Edema", "Pleural
 MOST_WRAPPING_FOLDERS = 20
 
 
-def read_dataset(path: PathLike, settings: DataSettings | None = None) -> Dataset:
-    """Read a folder or a table, recognising its layout from its files."""
+def read_dataset(path: PathLike, settings: DataSettings | None = None, whole_as: str | None = None) -> Dataset:
+    """Read a folder or a table, recognising its layout from its files.
+
+    Data that names no splits is divided at random, unless all of it is to be the split `whole_as`.
+    """
     settings, given = settings or DataSettings(), Path(path).expanduser().absolute()
     if not given.exists():
         raise UserError(f"{given} does not exist.")
@@ -31,7 +34,11 @@ def read_dataset(path: PathLike, settings: DataSettings | None = None) -> Datase
     reader = plugins.construct(name, plugins.find("readers", name, Reader), options=settings.options)
     reader.settings = settings
     with _without_collection():
-        dataset = _with_leaks(complete_splits(reader.read(source), settings), reader.OFFICIAL)
+        dataset = replace(reader.read(source), official=reader.OFFICIAL)
+        if whole_as and dataset.given_splits <= {"train"}:
+            dataset = as_one_split(dataset, whole_as)
+        else:
+            dataset = _with_leaks(complete_splits(dataset, settings))
         if not (dataset.studies or dataset.problems or dataset.gaps):
             raise UserError(f"{dataset.source} lists no studies.")
         return replace(_with_labels(limited(dataset, settings), settings), skip_problems=settings.skip_problems)
@@ -83,10 +90,10 @@ def _with_labels(dataset: Dataset, settings: DataSettings) -> Dataset:
     return replace(dataset, label_names=tuple(names))
 
 
-def _with_leaks(dataset: Dataset, official: bool) -> Dataset:
+def _with_leaks(dataset: Dataset) -> Dataset:
     """A published split has to stay as it is, to be compared with. A user's own can be mended."""
     leaks = shared_patients(dataset.studies)
-    if official:
+    if dataset.official:
         note = f"The official split overlaps for {len(leaks)} patients: {first_few(leaks, '; ')}."
         return replace(dataset, notes=(*dataset.notes, note)) if leaks else dataset
     found = [f"{dataset.source}: {leak}." for leak in leaks + shared_images(dataset.studies)]

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from thoraxrl.data import dicom, tables
+from thoraxrl.data.cells import view_name
 from thoraxrl.data.finder import IMAGE_SUFFIXES, walk
 from thoraxrl.data.layouts.table import TableReader
 from thoraxrl.data.limits import MAX_VIEWS
-from thoraxrl.errors import UserError, first_few
+from thoraxrl.errors import UserError
 
 MOST_LOOSE_VIEWS = 4
 
@@ -17,57 +18,92 @@ MOST_LOOSE_VIEWS = 4
 class Request(NamedTuple):
     images: tuple[str, ...]
     id: str | None = None
+    views: tuple[str, ...] = ()
+    """The position of each image, where a header or the table says."""
+    problem: str | None = None
 
 
 def find_requests(paths: Sequence[Path], files_are_views: bool) -> list[Request]:
-    """With `files_are_views`, the files named are one study, and so are those in each folder."""
+    """With `files_are_views`, DICOM files are studies by their headers, and other files by folder or all as one."""
     if not paths:
         raise UserError("Name at least one image, folder or table.")
-    requests, loose = [], []
+    found: list[Request | _File] = []
     for path in (each.expanduser() for each in paths):
         if not path.exists():
             raise UserError(f"{path} does not exist.")
         if path.is_dir():
-            requests += _in_folder(path, files_are_views)
+            found += _in_folder(path)
         elif path.name.lower().endswith(tables.SUFFIXES):
-            requests += _in_table(path)
-        elif files_are_views:
-            loose.append(str(path))
+            found += _in_table(path)
         else:
-            requests.append(Request((str(path),)))
-    if len(loose) > MAX_VIEWS:
-        raise UserError(
-            f"A writer takes the images named as one study, of at most {MAX_VIEWS} views. For more, give a table."
-        )
-    return [Request(tuple(loose)), *requests] if loose else requests
+            found.append(_file(str(path), folder=""))
+    files = [each for each in found if isinstance(each, _File)]
+    studies = _studies(files) if files_are_views else [[file] for file in files]
+    in_place_of = {id(study[0]): _request(study) for study in studies}  # Each study stands where its first file did.
+    return [request for each in found if isinstance(request := in_place_of.get(id(each), each), Request)]
 
 
-def _in_folder(root: Path, files_are_views: bool) -> list[Request]:
-    """A DICOM header says which study a file is of. Other files have only their folder to say it."""
-    studies: dict[tuple[bool, str], list[str]] = defaultdict(list)
-    for folder, names in walk(root):
-        for path in (str(Path(folder, name)) for name in names):
-            header = dicom.read_header(path)
-            if header or path.lower().endswith(IMAGE_SUFFIXES):
-                known = not files_are_views or header is not None
-                studies[known, (header.study_uid or path if header else folder) if files_are_views else path].append(
-                    path
-                )
-    if not studies:
-        raise UserError(f"{root} holds no images.")
-    for (known, folder), images in studies.items():
-        if not known and len(images) > MOST_LOOSE_VIEWS:
+class _File(NamedTuple):
+    path: str
+    folder: str
+    """Blank for a file that was named by itself."""
+    header: dicom.Header | None
+    is_dicom: bool
+
+
+def _file(path: str, folder: str) -> _File:
+    try:
+        header = dicom.read_header(path)
+        return _File(path, folder, header, bool(header) or dicom.has_preamble(path) or path.lower().endswith(".dcm"))
+    except OSError:
+        return _File(path, folder, None, False)  # Decoding it will say why.
+
+
+def _studies(files: Sequence[_File]) -> list[list[_File]]:
+    def study_of(file: _File) -> tuple[str, ...]:
+        if header := file.header:
+            return "dicom", header.patient, header.study_uid or header.accession or file.path
+        return ("damaged", file.path) if file.is_dicom else ("folder", file.folder)
+
+    # Other files that are named beside the DICOM files of just one study are more views of it.
+    named = {study_of(file) for file in files if file.header and not file.folder}
+    same: dict[tuple[str, ...], tuple[str, ...]] = {("folder", ""): named.pop()} if len(named) == 1 else {}
+    studies = defaultdict(list)
+    for file in files:
+        studies[same.get(study := study_of(file), study)].append(file)
+    for (kind, folder, *_), own in studies.items():
+        if kind == "folder" and folder and len(own) > MOST_LOOSE_VIEWS:
             raise UserError(
-                f"{folder} holds {len(images)} images, and nothing says which are of one study. "
+                f"{folder} holds {len(own)} images, and nothing says which are of one study. "
                 "Give each study a folder, or list them in a table with study and image columns."
             )
-    return [Request(tuple(images)) for images in studies.values()]
+        if sum(not file.header for file in own) > MAX_VIEWS:
+            raise UserError(
+                f"A writer takes the images named as one study, of at most {MAX_VIEWS} views. For more, give a table."
+            )
+    return list(studies.values())
+
+
+def _request(files: Sequence[_File]) -> Request:
+    views = tuple(view_name(file.header.view) if file.header else "" for file in files)
+    problem = f"The study of {files[0].path} has more than {MAX_VIEWS} views." if len(files) > MAX_VIEWS else None
+    return Request(tuple(file.path for file in files), None, views, problem)
+
+
+def _in_folder(root: Path) -> list[_File]:
+    every = (_file(str(Path(folder, name)), folder) for folder, names in walk(root) for name in names)
+    files = [file for file in every if file.is_dicom or file.path.lower().endswith(IMAGE_SUFFIXES)]
+    if not (files := [file for file in files if Path(file.path).name != "DICOMDIR"]):
+        raise UserError(f"{root} holds no images.")
+    return files
 
 
 def _in_table(path: Path) -> list[Request]:
     dataset = TableReader().read(path.absolute())
-    if problems := [problem.message for problem in dataset.problems if problem.need is None]:
-        raise UserError(first_few(problems, "\n"))
-    if not dataset.studies:
+    requests = [Request(study.images, study.id, study.views) for study in dataset.studies]
+    for problem in reversed([each for each in dataset.problems if each.need is None]):
+        images, id = (problem.study.images, problem.study.id) if problem.study else ((), path.name)
+        requests.insert(problem.position, Request(images, id, problem=problem.message))
+    if not requests:
         raise UserError(f"{path} lists no studies.")
-    return [Request(study.images, study.id) for study in dataset.studies]
+    return requests

@@ -6,7 +6,10 @@ from pydantic import Field, model_validator
 
 from thoraxrl.settings import Settings
 
+USUAL_TOKENS, MOST_TOKENS = 60, 1024
+
 Protocol = Literal["default", "published"]
+ViewChoice = Literal["all", "frontal", "lateral", "first"]
 Role = Literal[
     "image",
     "accession",
@@ -35,9 +38,7 @@ class DataSettings(Settings):
     sections: Literal["findings", "impression", "both"] = Field(
         "findings", description="The report, where the data has both sections."
     )
-    views: Literal["all", "frontal", "lateral", "first"] = Field(
-        "all", description="The views to use. Frontal ones come first."
-    )
+    views: ViewChoice = Field("all", description="The views to use. Frontal ones come first.")
     skip_problems: bool = Field(False, description="Go on without the studies that have problems.")
     validation_fraction: float = Field(
         0.15, gt=0, lt=1, description="Share of the training patients held out, where the data names none."
@@ -63,5 +64,18 @@ class DataSettings(Settings):
 
 class TextSettings(Settings):
     protocol: Protocol = Field("default", description="How reports are cleaned and references are made.")
-    min_count: int = Field(3, ge=1, description="Words seen less often in training become `<unk>`.")
-    max_tokens: int = Field(60, ge=2, le=1024, description="Longest report, with its end token.")
+    min_count: int = Field(3, ge=1, description="Words in the reports of fewer training patients become `<unk>`.")
+    count_by: Literal["patient", "occurrence"] = Field(
+        "patient", description="By `occurrence`, as R2Gen counts, one patient's name can enter the model."
+    )
+    max_tokens: int | None = Field(
+        None,
+        ge=2,
+        le=MOST_TOKENS,
+        description="Longest report, with its end token. Unset, 60 or the longest training report, whichever is more; "
+        "under the published protocol, 60.",
+    )
+
+    @property
+    def token_limit(self) -> int:
+        return self.max_tokens or USUAL_TOKENS

@@ -18,6 +18,15 @@ def complete_splits(dataset: Dataset, settings: DataSettings) -> Dataset:
     return replace(dataset, studies=studies)
 
 
+def as_one_split(dataset: Dataset, split: str) -> Dataset:
+    return replace(
+        dataset,
+        studies=tuple(study._replace(split=split) for study in dataset.studies),
+        problems=tuple(problem._replace(split=split) for problem in dataset.problems),
+        given_splits=frozenset(SPLITS),
+    )
+
+
 def limited(dataset: Dataset, settings: DataSettings) -> Dataset:
     """The part of each split that the settings ask for. The splits themselves stay as they were drawn."""
     if (settings.part, settings.train_fraction, settings.unseen, settings.limit) == ((0, 1), 1, [], None):

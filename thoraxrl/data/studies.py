@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypeVar
@@ -75,10 +75,16 @@ class Study(NamedTuple):
     sex: str = ""
     age: float | None = None
     boxes: tuple[Box, ...] = ()
+    views: tuple[str, ...] = ()
+    """The position of each image, where the data says."""
 
     def groups(self) -> Iterator[tuple[str, str]]:
         band = "" if self.age is None else next((name for limit, name in AGE_BANDS if self.age < limit), "")
         return ((kind, name) for kind, name in (("sex", self.sex), ("age", band), ("view", self.view)) if name)
+
+
+def image_paths(studies: Iterable[Study]) -> list[str]:
+    return list(dict.fromkeys(path for study in studies for path in study.images))
 
 
 class Problem(NamedTuple):
@@ -89,6 +95,10 @@ class Problem(NamedTuple):
     need: Need | None = None
     """Set where the study was kept, and only a task with this need must do without it."""
     skippable: bool = True
+    study: Study | None = None
+    """As far as the row could be read."""
+    position: int = 0
+    """How many studies came before it."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +114,8 @@ class Dataset:
     """What the source is known to lack, or the settings leave out, and how often. These are no problems."""
     notes: tuple[str, ...] = ()
     skip_problems: bool = False
+    official: bool = False
+    """Whether its splits are published ones."""
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
@@ -118,6 +130,9 @@ class Dataset:
         """This data set's name for a label, if it has it."""
         same = (label for label in self.label_names if label_key(label) == label_key(name))
         return name if name in self.label_names else next(same, None)
+
+    def without(self, ids: Collection[str]) -> Self:
+        return replace(self, studies=tuple(study for study in self.studies if study.id not in ids))
 
     def derive(self, key: Hashable, compute: Callable[[], Derived]) -> Derived:
         """Compute once what all the environments on this data set share."""

@@ -1,7 +1,6 @@
 """The words that a report writer knows."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
 from thoraxrl.data.text import UNKNOWN_WORD
@@ -18,9 +17,9 @@ class Vocabulary:
         self._ids = {word: id for id, word in enumerate(words)}
 
     @classmethod
-    def from_reports(cls, reports: Iterable[Sequence[str]], min_count: int) -> Self:
-        counts = Counter(word for report in reports for word in report if word not in SPECIAL_WORDS)
-        return cls([*SPECIAL_WORDS, *sorted(word for word, count in counts.items() if count >= min_count)])
+    def from_counts(cls, counts: Mapping[str, int], min_count: int) -> Self:
+        common = {word for word, count in counts.items() if count >= min_count}
+        return cls([*SPECIAL_WORDS, *sorted(common.difference(SPECIAL_WORDS))])
 
     def __len__(self) -> int:
         return len(self.words)

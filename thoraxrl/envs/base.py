@@ -30,6 +30,12 @@ def view_spaces(views: int, image_size: int) -> dict[str, spaces.Space]:
     }
 
 
+def is_choice(value: Any, choices: int) -> bool:
+    """Whether it is one whole number from 0 to below `choices`."""
+    number = np.asarray(value)
+    return number.ndim == 0 and number.dtype.kind in "biuf" and bool(0 <= number < choices and number % 1 == 0)
+
+
 class StudyEnv(gymnasium.Env[Observation, Any], ABC):
     metadata = {"render_modes": ["rgb_array", "ansi"], "render_fps": 4}  # noqa: RUF012
 
@@ -57,9 +63,12 @@ class StudyEnv(gymnasium.Env[Observation, Any], ABC):
     def _draw_study(self) -> int:
         return int(self.np_random.integers(len(self.studies)))
 
+    def _checked(self, study: Any) -> int:
+        if not is_choice(study, len(self.studies)):
+            raise ValueError(f"there is no study {study!r}: the split has {len(self.studies)}")
+        return int(study)
+
     def _show(self, study: int) -> Observation:
-        if not 0 <= study < len(self.studies):
-            raise ValueError(f"there is no study {study}: the split has {len(self.studies)}")
         self._study = study
         pixels = self._pixels[study]
         images = np.zeros(self._shape, np.uint8)

@@ -3,14 +3,17 @@
 Gymnasium's vector environments give every copy the same options and restart those that finish.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from contextlib import ExitStack
+from copy import deepcopy
+from typing import Any, NamedTuple, Self
 
 import gymnasium
 import numpy as np
 
 from thoraxrl.envs.base import Info, Observation
-from thoraxrl.errors import UserError
+from thoraxrl.errors import TrainingError, UserError
 from thoraxrl.metrics.tokens import Scores, Texts
 
 
@@ -40,10 +43,21 @@ class Outcome(NamedTuple):
 
 
 class EnvBatch:
+    """What passes in or out is copied, since an environment may reuse its arrays or change those that it is given."""
+
     def __init__(self, make_env: Callable[[], gymnasium.Env]) -> None:
-        self._make_env = make_env
-        self._envs = [make_env()]
+        self._make_env, self._open = make_env, ExitStack()
+        self._envs = [self._open.enter_context(make_env())]
         self._keys: Sequence[Key] = ()
+
+    def close(self) -> None:
+        self._open.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
 
     @property
     def env(self) -> gymnasium.Env:
@@ -61,14 +75,18 @@ class EnvBatch:
         return list(map(Key, random.integers(2**62, size=len(options)).tolist(), options))
 
     def reset(self, keys: Sequence[Key]) -> tuple[list[Observation], list[Info]]:
-        self._envs += [self._make_env() for _ in range(len(keys) - len(self._envs))]
+        while len(self._envs) < len(keys):
+            self._envs.append(self._open.enter_context(self._make_env()))
         self._keys = keys
-        started = [self._restart(row) for row in range(len(keys))]
+        started = [tuple(map(_copied, self._restart(row))) for row in range(len(keys))]
         return [observation for observation, _ in started], [info for _, info in started]
 
     def step(self, rows: Sequence[int], actions: np.ndarray) -> list[Outcome]:
-        steps = (self._envs[row].step(action) for row, action in zip(rows, actions, strict=True))
-        return [Outcome(seen, float(reward), over, cut, info) for seen, reward, over, cut, info in steps]
+        steps = (self._envs[row].step(action.copy()) for row, action in zip(rows, actions, strict=True))
+        return [
+            Outcome(_copied(seen), self._finite(reward), over, cut, _copied(info))
+            for seen, reward, over, cut, info in steps
+        ]
 
     def play(self, tokens: np.ndarray, lengths: np.ndarray) -> Scores:
         """The returns `[episodes, tries]` of whole action sequences `[episodes, tries, steps]`."""
@@ -77,7 +95,8 @@ class EnvBatch:
         if "play" in vars(kind := type(self.env)):
             reports = Texts.from_padded(tokens.reshape(-1, steps), lengths.ravel())
             envs = [env for env in self._envs[:episodes] for _ in range(tries)]
-            return getattr(kind, "play")(envs, reports).reshape(episodes, tries)  # noqa: B009
+            earned = getattr(kind, "play")(envs, reports)  # noqa: B009
+            return np.reshape([self._finite(reward) for reward in earned], (episodes, tries))
         returns = np.zeros((episodes, tries))
         for row, attempt in np.ndindex(episodes, tries):
             self._restart(row)
@@ -89,15 +108,26 @@ class EnvBatch:
         return Observed(np.concatenate(views), [len(study) for study in views])
 
     def _restart(self, row: int) -> tuple[Observation, Info]:
-        return self._envs[row].reset(seed=self._keys[row].seed, options=self._keys[row].options)
+        return self._envs[row].reset(seed=self._keys[row].seed, options=deepcopy(self._keys[row].options))
+
+    def _finite(self, reward: Any) -> float:
+        if not math.isfinite(reward := float(reward)):
+            raise TrainingError(f"The environment {self.env} gave a reward that is not finite: {reward}.")
+        return reward
 
     def _step_through(self, row: int, actions: np.ndarray) -> float:
         total = 0.0
         for action in actions.tolist():
             _, reward, terminated, truncated, _ = self._envs[row].step(action)
-            total += float(reward)
+            total += self._finite(reward)
             if terminated or truncated:
                 return total
         raise UserError(
             f"{type(self.env.unwrapped).__name__} must end its episode at token 0 or after text.max_tokens tokens."
         )
+
+
+def _copied(values: Any) -> Any:
+    if not isinstance(values, dict):
+        return values  # The contract refuses it.
+    return {key: value.copy() if isinstance(value, np.ndarray | list) else value for key, value in values.items()}

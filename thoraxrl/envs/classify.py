@@ -25,7 +25,9 @@ def call_space(agents: int, labels: int) -> spaces.MultiDiscrete:
 
 def judge_calls(calls: np.ndarray, targets: np.ndarray) -> tuple[float, Info]:
     """The main agent's mean reward, and the `info` entries with every agent's reward for each label."""
-    mask = targets != IGNORED
+    calls, mask = np.asarray(calls), targets != IGNORED
+    if not ((calls == 0) | (calls == 1)).all():
+        raise ValueError("the action must be 0s and 1s")
     rewards = (np.where(np.atleast_2d(calls) == targets, 1, -1) * mask).astype(np.float32)
     return float(rewards[0].sum() / max(1, mask.sum())), {"label_rewards": rewards, "label_mask": mask}
 
@@ -117,14 +119,19 @@ class ClassificationEnv(StudyEnv):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, Info]:
         super().reset(seed=seed)
-        studies = (options or {}).get("studies") or [self._draw_study() for _ in range(self._episode_length)]
-        self._waiting = [*studies, self._draw_study()]
+        if (studies := (options or {}).get("studies")) is None:
+            if options and "study" in options:
+                raise ValueError('this environment takes a list: options={"studies": [index]}')
+            studies = [self._draw_study() for _ in range(self._episode_length)]
+        if np.ndim(studies) != 1 or not len(studies):
+            raise ValueError("`studies` must be a list of one index or more")
+        self._waiting = [*map(self._checked, studies), self._draw_study()]
         self._last_verdict = ""
         return self._next_study()
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, Info]:
         calls = np.asarray(action)
-        if calls.shape != self.action_space.shape or not 0 <= calls.min() <= calls.max() <= 1:
+        if calls.shape != self.action_space.shape:
             raise ValueError(f"the action must be 0s and 1s of shape {self.action_space.shape}")
         if not self._waiting:
             raise RuntimeError("the episode has ended: call reset")

@@ -12,13 +12,15 @@ from thoraxrl.envs.classify import call_space
 from thoraxrl.errors import UserError
 
 
-def check_report_env(env: gymnasium.Env, image_size: int) -> None:
+def check_report_env(env: gymnasium.Env, image_size: int, max_tokens: int) -> None:
     words = _attribute(env, "vocabulary")
     _require(env, tuple(words[:2]) == SPECIAL_WORDS, f"start its vocabulary with {SPECIAL_WORDS}")
     _require(env, env.action_space == spaces.Discrete(len(words)), f"have the action space Discrete({len(words)})")
     target = np.asarray(_start(env, image_size).get("target", []))
     valid = target.ndim == 1 and target.dtype.kind == "i" and 0 <= target.max(initial=-1) < len(words)
     _require(env, valid, "give info['target'] at reset: the token ids of the report to teach")
+    if (limit := env.spec and env.spec.max_episode_steps) and limit < max_tokens:
+        _require(env, False, f"leave time for a report. It stops after {limit} tokens: set text.max_tokens={limit}")
 
 
 def check_classification_env(env: gymnasium.Env, image_size: int, agents: int) -> None:
@@ -33,11 +35,28 @@ def check_classification_env(env: gymnasium.Env, image_size: int, agents: int) -
         _require_shape(env, info, "targets", (labels,))
 
 
+def check_steady_rewards(env: gymnasium.Env) -> None:
+    """Or a later epoch's reward could not be compared with an earlier one's."""
+
+    def earned(seed: int) -> list[float]:
+        info, rewards = env.reset(seed=seed)[1], []
+        for action in info["target"] if "target" in info else [np.ones(env.action_space.shape or (), np.int64)]:
+            _, reward, terminated, truncated, _ = env.step(np.maximum(action, 0))
+            rewards.append(float(reward))
+            if terminated or truncated:
+                break
+        return rewards
+
+    first, _, again = map(earned, (0, 1, 0))
+    steady = len(first) == len(again) and np.allclose(first, again, atol=1e-5, equal_nan=True)
+    _require(env, steady, "give the same rewards for the same seed and actions in the validation split")
+
+
 def _start(env: gymnasium.Env, size: int) -> Info:
     observation, info = env.reset(seed=0)
     images = np.asarray(observation.get("images") if isinstance(observation, dict) else None)
     valid = images.dtype == np.uint8 and images.shape[1:] == (size, size)
-    _require(env, valid, f"observe a dict whose 'images' are uint8 [views, {size}, {size}], as `image_size` asks")
+    _require(env, valid, f"observe a dict whose 'images' are uint8 [views, {size}, {size}], as images.size asks")
     repeatable = np.array_equal(images.copy(), env.reset(seed=0)[0]["images"])
     _require(env, repeatable, "start the same episode for the same seed: draw from self.np_random")
     return info

@@ -20,10 +20,10 @@ class FeatureEnvBatch(EnvBatch):
     def __init__(
         self, make_env: Callable[[], gymnasium.Env], encode: Callable[[np.ndarray], np.ndarray], fingerprint: str
     ) -> None:
-        super().__init__(make_env)
         self._encode = encode
         self._folder = cache_folder("features") / fingerprint
         self._folder.mkdir(exist_ok=True)
+        super().__init__(make_env)
 
     def observed(self, observations: Sequence[Observation]) -> Observed:
         pixels, view_counts = super().observed(observations)

@@ -1,7 +1,7 @@
 """Making the environment that the settings name, be it ours or a user's."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,8 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from thoraxrl import plugins
 from thoraxrl.errors import UserError, suggest
+
+NAMING = "If a module of yours registers it, name both: module:Id-v0."
 
 
 def find_spec(id: str) -> EnvSpec:
@@ -27,25 +29,61 @@ def find_spec(id: str) -> EnvSpec:
     known = plugins.installed("environments")
     if ":" not in id and id not in known:
         ours = [other for other in gymnasium.registry if other.startswith("thoraxrl/")]
-        raise UserError(f"There is no environment '{id}'. {suggest(id, [*ours, *known])}")
+        raise UserError(f"There is no environment '{id}'. {suggest(id, [*ours, *known])} {NAMING}")
     kind = plugins.find("environments", id, gymnasium.Env)
     return EnvSpec(kind.__name__, entry_point=kind)
 
 
-class EnvMaker:
-    """Makes copies of one environment. It gets those `offered` arguments that its constructor names."""
+class Registrations:
+    """What a script registered with Gymnasium. Unpickled in one of Ray's workers, it registers the same there."""
 
-    def __init__(self, id: str, offered: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+    def __init__(self, ids: Iterable[Any]) -> None:
+        names = {id.removeprefix("__main__:") for id in ids if isinstance(id, str)}
+        self._specs = [_portable(gymnasium.registry[name]) for name in names & gymnasium.registry.keys()]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        gymnasium.registry.update({spec.id: spec for spec in self._specs})
+
+
+def _portable(spec: EnvSpec) -> EnvSpec:
+    """A worker has another `__main__`, so the class itself must travel."""
+    return replace(spec, entry_point=_creator(spec)) if str(spec.entry_point).startswith("__main__:") else spec
+
+
+def _creator(spec: EnvSpec) -> Any:
+    return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+
+
+class EnvMaker:
+    """Makes copies of one environment.
+
+    Of the `offered` and `fixed` arguments it gets those that its constructor names. The registered `kwargs` win over
+    the first, `options` over those, and `fixed` over all.
+    """
+
+    def __init__(
+        self, id: str, offered: Mapping[str, Any], options: Mapping[str, Any], fixed: Mapping[str, Any] | None = None
+    ) -> None:
         self.id = id
-        self._spec = replace(find_spec(id), order_enforce=False, disable_env_checker=True)
-        entry = self._spec.entry_point
-        creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
+        self.spec = replace(find_spec(id), order_enforce=False, disable_env_checker=True)
+        creator = _creator(self.spec)
         plugins.check_options(id, creator, options)
         self.takes = _named_arguments(creator)
-        self._arguments = {name: value for name, value in offered.items() if name in self.takes} | dict(options)
+        weakest, strongest = ({k: v for k, v in each.items() if k in self.takes} for each in (offered, fixed or {}))
+        self.arguments = {**weakest, **self.spec.kwargs, **options, **strongest}
 
     def __call__(self) -> gymnasium.Env:
-        return gymnasium.make(self._spec, **self._arguments)
+        return gymnasium.make(self.spec, **self.arguments)
+
+    def for_scoring(self) -> gymnasium.Env:
+        """Wrappers such as NormalizeReward do not adapt in it, so that one epoch's scores compare with another's."""
+        env = layer = self()
+        while isinstance(layer, gymnasium.Wrapper):
+            if hasattr(layer, "update_running_mean"):
+                layer.update_running_mean = False
+            layer = layer.env
+        return env
 
 
 def _named_arguments(creator: Any) -> set[str]:

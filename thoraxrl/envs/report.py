@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from thoraxrl.data.references import make_reference, training_vocabulary
+from thoraxrl.data.references import fitted_text, make_reference, training_vocabulary, writer_vocabulary
 from thoraxrl.data.settings import TextSettings
 from thoraxrl.data.studies import Dataset, Need, Study
 from thoraxrl.data.text import readable
 from thoraxrl.data.vocabulary import END, SPECIAL_WORDS, Vocabulary
-from thoraxrl.envs.base import Info, Observation, StudyEnv, view_spaces
+from thoraxrl.envs.base import Info, Observation, StudyEnv, is_choice, view_spaces
 from thoraxrl.envs.rewards import ReportPairs, ReportReward
 from thoraxrl.envs.settings import RewardSettings
 from thoraxrl.files import PathLike
@@ -22,8 +22,9 @@ from thoraxrl.metrics.tokens import Ids, Lexicon, Scores, Texts
 class ReferenceTexts:
     """A split's references as ids. Words that the writer lacks get ids of their own, after its vocabulary."""
 
-    def __init__(self, studies: Sequence[Study], text: TextSettings, vocabulary: Vocabulary) -> None:
-        self.references = [make_reference(study.report or "", text, vocabulary) for study in studies]
+    def __init__(self, dataset: Dataset, studies: Sequence[Study], text: TextSettings, vocabulary: Vocabulary) -> None:
+        kept = training_vocabulary(dataset, text, vocabulary.words) if text.protocol == "published" else vocabulary
+        self.references = [make_reference(study.report or "", text, kept) for study in studies]
         self.lexicon = Lexicon(chain(vocabulary.words, *(words for words, _ in self.references)))
         self.ids = self.lexicon.pack([*words, *[SPECIAL_WORDS[END]] * whole] for words, whole in self.references)
 
@@ -41,7 +42,8 @@ class ReportEnv(StudyEnv):
 
     ## Reward
     0 until the report ends. Then `((1 - tanh r) ** penalty_exponent + 1) * r`, where `r` is the weighted
-    mean of BLEU-4, METEOR and ROUGE-L against the reference. An empty report earns 0.
+    mean of BLEU-4, METEOR and ROUGE-L against the reference. An empty report earns 0, or less
+    where a term is negative for it.
 
     ## Start
     A random study, or `options={"study": index}`. `info` holds `study` and `patient` (ids), `report` (as
@@ -67,17 +69,18 @@ class ReportEnv(StudyEnv):
         vocabulary: Sequence[str] | None = None,
         render_mode: str | None = None,
     ) -> None:
-        self._text = TextSettings.parse(text or {})
+        text = TextSettings.parse(text or {})
         self._reward = ReportReward(RewardSettings.parse(reward or {}))
         super().__init__(data, split, image_size, render_mode)
-        known = Vocabulary(vocabulary) if vocabulary else training_vocabulary(self.dataset, self._text)
+        self._text = self.dataset.derive(("fitted", text), lambda: fitted_text(self.dataset, text))
+        known = writer_vocabulary(self.dataset, text) if vocabulary is None else Vocabulary(vocabulary)
         self.vocabulary, self._vocabulary = known.words, known
         self._texts = self.dataset.derive(
             ("references", split, len(self.studies), self._text, known.words),
-            lambda: ReferenceTexts(self.studies, self._text, known),
+            lambda: ReferenceTexts(self.dataset, self.studies, self._text, known),
         )
         self.action_space = spaces.Discrete(len(known))
-        tokens = spaces.Box(0, len(known) - 1, (self._text.max_tokens,), np.int64)
+        tokens = spaces.Box(0, len(known) - 1, (self._text.token_limit,), np.int64)
         self.observation_space = spaces.Dict({**view_spaces(*self._shape[:2]), "tokens": tokens})
         self._tokens: list[int] = []
 
@@ -92,9 +95,11 @@ class ReportEnv(StudyEnv):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, Info]:
         super().reset(seed=seed)
         self._tokens = []
-        observation = self._observe(options["study"] if options and "study" in options else self._draw_study())
+        if (study := (options or {}).get("study")) is None and options and "studies" in options:
+            raise ValueError('this environment takes one study: options={"study": index}')
+        observation = self._observe(self._draw_study() if study is None else self._checked(study))
         reference = self._texts.references[self._study]
-        target = reference.target(self._vocabulary, self._text.max_tokens)
+        target = reference.target(self._vocabulary, self._text.token_limit)
         return observation, {
             **self._identity(),
             "report": self.studies[self._study].report,
@@ -103,7 +108,7 @@ class ReportEnv(StudyEnv):
         }
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, Info]:
-        if not 0 <= action < len(self.vocabulary):
+        if not is_choice(action, len(self.vocabulary)):
             raise ValueError(f"{action} is not a token: the vocabulary has {len(self.vocabulary)}")
         if self._finished():
             raise RuntimeError("the report has ended: call reset")
@@ -122,13 +127,13 @@ class ReportEnv(StudyEnv):
         return self._reward(ReportPairs(reports, self._texts.ids.take(studies), self._texts.lexicon))
 
     def _finished(self) -> bool:
-        return self._tokens[-1:] == [END] or len(self._tokens) == self._text.max_tokens
+        return self._tokens[-1:] == [END] or len(self._tokens) == self._text.token_limit
 
     def _observe(self, study: int) -> Observation:
         return {**self._show(study), "tokens": self._padded(self._tokens, END)}
 
     def _padded(self, tokens: list[int], padding: int) -> Ids:
-        return np.array(tokens + [padding] * (self._text.max_tokens - len(tokens)), np.int64)
+        return np.array(tokens + [padding] * (self._text.token_limit - len(tokens)), np.int64)
 
     def _caption(self) -> str:
         written = readable(self._vocabulary.decode(self._tokens))

@@ -86,15 +86,14 @@ class ReportReward:
 
     def __call__(self, pairs: ReportPairs) -> Scores:
         weights, exponent = self._settings.weights, self._settings.penalty_exponent
-        reward = np.zeros(len(pairs.candidates.starts))
+        reward, empty = np.zeros(len(pairs.candidates.starts)), _without_end(pairs.candidates).lengths == 0
         for name, term in self._terms.items():
             scores = np.asarray(term(pairs), np.float64)
             if scores.shape != reward.shape or not np.isfinite(scores).all():
                 raise UserError(f"The reward '{name}' must return one finite number for each pair of reports.")
-            reward += weights[name] / sum(weights.values()) * scores
-        if exponent is not None:
-            reward *= penalty_factor(reward, exponent)
-        return np.where(_without_end(pairs.candidates).lengths > 0, reward, 0)
+            # Saying nothing is paid nothing, and still pays its penalties.
+            reward += weights[name] / sum(weights.values()) * np.where(empty, scores.clip(max=0), scores)
+        return reward if exponent is None else reward * penalty_factor(reward, exponent)
 
 
 def penalty_factor(reward: Scores, alpha: float) -> Scores:

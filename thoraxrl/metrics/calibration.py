@@ -10,6 +10,7 @@ from thoraxrl.metrics.labels import known_columns
 from thoraxrl.settings import Settings
 
 SLOPE_BOUNDS = (0.01, 100)  # Positive, so that calibration never reorders studies.
+NEVER = 1.0
 
 
 class Calibration(Settings):
@@ -48,8 +49,8 @@ class Calibration(Settings):
 
 def _best_threshold(probabilities: np.ndarray, present: np.ndarray) -> float:
     """The threshold with the highest F1, half way between the two scores on either side of it."""
-    if not present.any():
-        return 0.5
+    if not present.any():  # It is rarer than one in so many studies, and is then called about as rarely.
+        return float(np.nextafter(probabilities.max(), 1)) if len(probabilities) else NEVER
     levels, level_of = np.unique(-probabilities, return_inverse=True)
     hits, called = np.bincount(level_of, present).cumsum(), np.bincount(level_of).cumsum()
     best = int(np.argmax(hits / (called + present.sum())))

@@ -5,10 +5,12 @@
 
 import hashlib
 import json
+import math
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,10 +55,9 @@ class RecipeAlgorithm(Algorithm):
     def setup(self, config: RecipeConfig) -> None:
         self.recipe = config.parsed_recipe()
         self.task = task_of(self.recipe)
-        self._envs = EnvBatch(self.task.env_maker("train"))
-        self.blueprint = self.task.blueprint(self._envs.env)
-        validation_envs = EnvBatch(self.task.env_maker("validation", self.blueprint))
-        self._validation_batches = self.task.assessment_batches(validation_envs, "validation")
+        self.blueprint = self.task.checked_blueprint()
+        with EnvBatch(self.task.env_maker("validation", self.blueprint)) as envs:
+            self._validation_batches = self.task.assessment_batches(envs, "validation")
         self._identity = identify(self.blueprint, self.task.dataset)
         self._order: tuple[Any, list[list[Key]]] = (None, [])
         self.progress = Progress()
@@ -64,11 +65,13 @@ class RecipeAlgorithm(Algorithm):
         self.after_update: Callable[[], None] = lambda: None
         self._skip_finished_stages()
 
-        given, self.config = self.config, self._for_learners(config)
-        with learner_errors():
+        with ExitStack() as until_built, learner_errors():
+            self._envs = until_built.enter_context(EnvBatch(self.task.env_maker("train", self.blueprint)))
+            given, self.config = self.config, self._for_learners(config)
             super().setup(self.config)
+            until_built.pop_all()
         self.config = given  # Tune logs it with every result, so it must not hold the data set.
-        self.learners = Learners(self.learner_group)
+        self.learners: Learners = self.learner_group
 
     def _for_learners(self, config: RecipeConfig) -> RecipeConfig:
         env, config = self._envs.env, config.copy(copy_frozen=False)
@@ -98,13 +101,20 @@ class RecipeAlgorithm(Algorithm):
         return self._order[1]
 
     def step(self) -> dict[str, Any]:
-        """Under Tune, `best/<metric>` is the score of the model that the run would keep."""
+        """Under Tune, `best/<metric>` is the score of the model that the run would keep.
+
+        Tune wants a number for its metric in every result, so one that is not defined yet is NaN.
+        """
         if self.config.shared_stages and self.progress.stage == 0:
             self._share_first_stage(Path(self.config.shared_stages))
         elif not self.finished:
             self._train_epoch()
-        best = self.progress.best["validation"] if self.progress.best else {}
-        return {**self.progress.history[-1], "best": best, "done": self.finished}
+        last, best = self.progress.history[-1], self.progress.best or {"validation": {}}
+        scores = {
+            side: {name: math.nan if (score := own.get(name)) is None else score for name in last["validation"]}
+            for side, own in (("validation", last["validation"]), ("best", best["validation"]))
+        }
+        return {**last, **scores, "done": self.finished}
 
     def training_step(self) -> None:
         started, progress, batches = time.monotonic(), self.progress, self.epoch_batches()
@@ -154,7 +164,7 @@ class RecipeAlgorithm(Algorithm):
         }
         if self._is_best(validation) and self.task.gives_a_model(self.stage):
             self.best_weights = self.learners.first(lambda learner: learner.network_weights())
-            progress.best = {**entry, "fitted": self.task.fit_to_validation(records)}
+            progress.best = {**entry, "fitted": self.task.fit_to_validation(records, self.blueprint)}
         progress.history.append(entry)
         progress.epoch, progress.batch, progress.epoch_count, progress.epoch_sums = (progress.epoch + 1, 0, 0, {})
         self._skip_finished_stages()
@@ -163,7 +173,9 @@ class RecipeAlgorithm(Algorithm):
         metric, best = self.recipe.select_by, self.progress.best
         if (score := validation[metric]) is None:
             raise UserError(f"{metric} cannot choose a model: the validation split has too few findings to define it.")
-        return best is None or score >= best["validation"][metric]
+        if best is None or (self.recipe.select_from == "last_stage" and best["stage"] != self.stage):
+            return True
+        return not score < best["validation"][metric]
 
     def _skip_finished_stages(self) -> None:
         while not self.finished and self.progress.epoch >= self.recipe.stage(self.stage).epochs:
@@ -197,6 +209,10 @@ class RecipeAlgorithm(Algorithm):
         state = {group: snapshot.tensors[group] for group in ("module", "optimiser")}
         self.learners.each(lambda learner, own: learner.restore_training_state(own), [state] * len(self.learners))
         self.progress, self.best_weights = Progress(**snapshot.values["progress"]), snapshot.tensors["best"]
+        if self.progress.history and self.progress.batch == 0:
+            # Which stages are over depends on this recipe's epochs, and not on those of the one that saved.
+            last = self.progress.history[-1]
+            self.progress.stage, self.progress.epoch = self.recipe.STAGES.index(last["stage"]), last["epoch"]
         self._skip_finished_stages()
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
@@ -214,7 +230,10 @@ class RecipeAlgorithm(Algorithm):
         self.load_checkpoint(str(path))
 
     def cleanup(self) -> None:
-        self.learners.kill()
+        try:
+            self.learners.shutdown()
+        finally:
+            self._envs.close()
 
 
 def _added(sums: list[dict[str, float]]) -> dict[str, float]:

@@ -1,6 +1,5 @@
 """The checkpoint format: JSON and safetensors with checksums. Nothing is pickled."""
 
-import hashlib
 import json
 from collections import defaultdict
 from pathlib import Path
@@ -11,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from thoraxrl.errors import UserError
-from thoraxrl.files import flush_to_disk
+from thoraxrl.files import checksum, flush_to_disk
 
 FORMAT_VERSION = 1
 VALUES, TENSORS, MANIFEST = "state.json", "state.safetensors", "manifest.json"
@@ -66,8 +65,4 @@ def _write_json(values: Any, file: Path) -> None:
 
 
 def _checksums(folder: Path) -> dict[str, str]:
-    digests = {}
-    for name in (VALUES, TENSORS):
-        with (folder / name).open("rb") as file:
-            digests[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digests
+    return {name: checksum(folder / name) for name in (VALUES, TENSORS)}

@@ -8,6 +8,8 @@ import torch
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
+from thoraxrl.envs.making import Registrations
+from thoraxrl.policies.learners import Learners, require_cluster
 from thoraxrl.policies.recipe import Recipe, recipe_type
 from thoraxrl.policies.start_up import learner_start_up
 
@@ -28,6 +30,7 @@ class RecipeConfig(AlgorithmConfig):
         """Nested as in config.yaml. Under Tune, any value may be a search space."""
         self.shared_stages: str | None = None
         """A folder through which runs with the same first stage train it only once."""
+        self.registrations = Registrations([])
         self._is_online = False  # No EnvRunners, and so no cluster for a single learner.
         self.num_env_runners = 0
         # A stage may leave an agent or the backbone out, and no buffer changes in training.
@@ -35,6 +38,7 @@ class RecipeConfig(AlgorithmConfig):
 
     def with_recipe(self, recipe: Recipe | Mapping[str, Any]) -> Self:
         self.recipe = recipe.model_dump() if isinstance(recipe, Recipe) else dict(recipe)
+        self.registrations = Registrations([self.recipe.get("env", {}).get("id")])
         return self
 
     def parsed_recipe(self) -> Recipe:
@@ -50,9 +54,11 @@ class RecipeConfig(AlgorithmConfig):
         self.num_cpus_per_learner = hardware.cpus_per_learner or 1
         self.num_cpus_for_main_process = 0  # It only hands out keys.
 
-    def build_learner_group(self, **options: Any) -> Any:
+    def build_learner_group(self, *, rl_module_spec: Any) -> Learners:
+        if self.num_learners:
+            require_cluster()
         with learner_start_up(self, self.parsed_recipe().hardware.wait_seconds) as room:
-            return super().build_learner_group(**options, placement_group=room)
+            return Learners(config=self.copy(), module_spec=rl_module_spec, placement_group=room)
 
     def get_default_learner_class(self) -> type:
         return self.LEARNER

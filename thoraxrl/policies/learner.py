@@ -6,6 +6,7 @@ Rollouts run inside the Learner, so neither pixels nor weights cross the driver 
 import math
 import zlib
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from thoraxrl.agents.compute import Compute
 from thoraxrl.agents.settings import Device
 from thoraxrl.agents.views import Views
 from thoraxrl.envs.base import Observation
-from thoraxrl.envs.batch import EnvBatch, Key
+from thoraxrl.envs.batch import Key
 from thoraxrl.errors import TrainingError
 from thoraxrl.policies.augment import augment
 from thoraxrl.policies.inheritance import initial_network
@@ -91,15 +92,23 @@ class RolloutLearner(TorchLearner):
         self.recipe = self.task.recipe
         if self.config.num_learners == 0:
             self.config.num_gpus_per_learner = 0  # Or RLlib would start a cluster to ask which GPU is ours.
+        self._open = ExitStack()
         super().build()
         self.policy.compute = self.compute
         self._open_envs()
         survey(self.network, self.task, self.envs, self.compute)
 
+    def shutdown(self) -> None:
+        if hasattr(self, "_open"):
+            self._open.close()
+
     def _open_envs(self) -> None:
-        frozen = self.network.backbone if self.recipe.backbone.frozen else None
-        self.envs = self._open("train", None if self.recipe.augment.changes_pixels else frozen)
-        self._validation_envs = self._open("validation", frozen)
+        self._open.close()
+        frozen, blueprint = self.network.backbone if self.recipe.backbone.frozen else None, self.network.blueprint
+        train, validation = (self.task.env_maker(split, blueprint) for split in ("train", "validation"))
+        unchanging = None if self.recipe.augment.changes_pixels else frozen
+        self.envs = self._open.enter_context(open_envs(train, self.compute, unchanging))
+        self._validation_envs = self._open.enter_context(open_envs(validation.for_scoring, self.compute, frozen))
 
     def _make_module(self) -> Any:
         hardware = self.recipe.hardware
@@ -110,9 +119,6 @@ class RolloutLearner(TorchLearner):
             self.compute = Compute.choose(own_choice, hardware.precision)
         self._device = self.compute.device
         return super()._make_module()
-
-    def _open(self, split: str, frozen: Any) -> EnvBatch:
-        return open_envs(self.task.env_maker(split, self.network.blueprint), self.compute, frozen)
 
     @property
     def policy(self) -> Any:
@@ -142,9 +148,12 @@ class RolloutLearner(TorchLearner):
         gradients = self.compute_gradients({DEFAULT_MODULE_ID: loss * self._weight(rollout.count, work.counts)})
         # RLlib would set such gradients to zero and carry on.
         if not math.isfinite(self.optimiser.measure_gradients()):
+            advice = f"Try a lower {work.stage}.learning_rate."
+            if not math.isfinite(rollout.sums.get("reward", 0)):
+                advice = "The environment gave a reward that is not finite."
             raise TrainingError(
                 f"The loss or its gradient is not finite at update {work.update + 1} of the {work.stage} stage "
-                f"(loss {loss.item() / max(1, rollout.count):.4g}). Try a lower {work.stage}.learning_rate."
+                f"(loss {loss.item() / max(1, rollout.count):.4g}). {advice}"
             )
         self.apply_gradients(gradients)
         if not work.counts:

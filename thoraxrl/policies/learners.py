@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 
 import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.rllib.core.learner.learner_group import LearnerGroup
 
 from thoraxrl.errors import TrainingError, UserError
 
 Answer = TypeVar("Answer")
 
+SECONDS_TO_CLOSE = 3
 BROKEN_LINK_SIGNS = ("Connection closed by peer", "Connection reset by peer", "Broken pipe", "ncclRemoteError")
 
 
@@ -22,18 +24,26 @@ class LearnerLostError(TrainingError):
     """A learner's process or node has gone. Unlike other errors, starting again can cure it."""
 
 
-class Learners:
-    def __init__(self, group: Any) -> None:
-        self._group = group
+class Learners(LearnerGroup):
+    def __init__(self, **arguments: Any) -> None:
+        self._learner: Any = None
+        self._workers: Any = None
+        self._backend_executor: Any = None
+        try:
+            super().__init__(**arguments)
+        except BaseException:
+            self.shutdown()
+            raise
 
     def __len__(self) -> int:
-        return 1 if self._group.is_local else len(self._group._workers)
+        return 1 if self.is_local else len(self._workers)
 
     def each(self, call: Callable[[Any, Any], Answer], arguments: Sequence[Any]) -> list[Answer]:
         """`call(learner, argument)` on the first `len(arguments)` learners at once."""
-        if self._group.is_local:
-            return [call(self._group._learner, arguments[0])]
-        workers = zip(self._group._workers, arguments, strict=False)
+        if self.is_local:
+            return [call(self._learner, arguments[0])]
+        require_cluster()
+        workers = zip(self._workers, arguments, strict=False)
         answers = [worker.apply.remote(call, argument) for worker, argument in workers]
         with learner_errors():
             waiting = answers
@@ -45,11 +55,27 @@ class Learners:
     def first(self, call: Callable[[Any], Answer]) -> Answer:
         return self.each(lambda learner, _: call(learner), [None])[0]
 
-    def kill(self) -> None:
-        """A polite shutdown would wait for learners that are stuck in an all-reduce."""
-        if not self._group.is_local:
-            self._group._backend_executor.shutdown(graceful_termination=False)
-        self._group._is_shut_down = True
+    def shutdown(self) -> None:
+        """A polite one would wait for learners that are stuck in an all-reduce."""
+        if self._learner is not None:
+            self._learner.shutdown()
+        elif self._backend_executor is not None and ray.is_initialized():
+            executor, self._backend_executor = self._backend_executor, None
+            closing = [worker.shutdown.remote() for worker in self._workers or ()]
+            ray.wait(closing, num_returns=len(closing), timeout=SECONDS_TO_CLOSE)
+            executor.shutdown(graceful_termination=False)
+
+    def __del__(self) -> None:
+        """RLlib's calls Ray, perhaps after the cluster has gone, and that starts another with Ray's own defaults."""
+
+
+def require_cluster() -> None:
+    """Any call to Ray would otherwise start one with a dashboard and a usage report."""
+    if not ray.is_initialized():
+        raise UserError(
+            "Several learners need a Ray cluster. Use the Algorithm inside "
+            "`with thoraxrl.runs.cluster.local_cluster():`, or call ray.init first."
+        )
 
 
 @contextmanager

@@ -2,11 +2,15 @@
 
 import json
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+from pydantic import Field
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
@@ -15,16 +19,31 @@ from thoraxrl import __version__
 from thoraxrl.agents.classifier import Classifier
 from thoraxrl.agents.settings import Blueprint, ClassifierBlueprint, WriterBlueprint
 from thoraxrl.agents.writer import build_writer
+from thoraxrl.data.settings import ViewChoice
 from thoraxrl.errors import UserError
-from thoraxrl.files import PathLike, atomically, write_text
+from thoraxrl.files import PathLike, atomically, checksum, write_text
 from thoraxrl.metrics.calibration import Calibration
 from thoraxrl.policies.checkpoint import save_tensors
+from thoraxrl.settings import Settings
 
-FORMAT_VERSION = 2
-WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"
+FORMAT_VERSION = 3
+WEIGHTS, DESCRIPTION, FINGERPRINTS = "model.safetensors", "model.json", "fingerprints.safetensors"
 BLUEPRINTS: dict[str, type[Blueprint]] = {"report": WriterBlueprint, "classify": ClassifierBlueprint}
 NETWORKS: dict[str, Callable[..., Any]] = {"report": build_writer, "classify": Classifier}
 SECTIONS = {"preprocessing": ("images", "text"), "architecture": ("backbone", "writer", "classifier", "guide")}
+LARGEST_WEIGHT = 1e15
+
+SeenImages = dict[str, np.ndarray]
+"""For `train` and `validation`: the fingerprints of the images that a model, or one that it started from, was shown."""
+
+
+class TrainedOn(Settings):
+    """What prediction must know of the training."""
+
+    views: ViewChoice = "all"
+    chest_radiographs: bool = True
+    labeller: str = "rules"
+    warnings: list[str] = Field([])
 
 
 @dataclass(frozen=True)
@@ -32,6 +51,8 @@ class StoredModel:
     task: str
     network: Any
     fitted: dict[str, Any]
+    trained_on: TrainedOn | None
+    """None before format version 3."""
 
     @property
     def head(self) -> str:
@@ -44,9 +65,15 @@ class StoredModel:
 
 
 def save_model(
-    folder: Path, task: str, blueprint: Blueprint, weights: dict[str, Tensor], best: Mapping[str, Any]
+    folder: Path,
+    task: str,
+    blueprint: Blueprint,
+    weights: dict[str, Tensor],
+    best: Mapping[str, Any],
+    trained_on: TrainedOn,
+    seen: SeenImages,
 ) -> None:
-    """The two files belong together, so the folder is replaced whole."""
+    """The files belong together, so the folder is replaced whole."""
     values = blueprint.model_dump(mode="json", exclude={"backbone": {"weights"}})
     sections = {name: {key: values.pop(key) for key in keys if key in values} for name, keys in SECTIONS.items()}
     description = {
@@ -54,19 +81,26 @@ def save_model(
         "written_by": f"thoraxrl {__version__}",
         "task": task,
         "chosen": {key: best[key] for key in ("stage", "epoch", "validation")},
+        "trained_on": trained_on.model_dump(),
         **sections,
         **values,
-        **best["fitted"],
+        **{key: value for key, value in best["fitted"].items() if key != "warnings"},
     }
     replaced = folder.with_name(f".partial-replaced-{folder.name}")
     with atomically(folder) as partial:
         partial.mkdir()
         save_tensors(weights, partial / WEIGHTS)
+        save_tensors({split: torch.from_numpy(signs) for split, signs in seen.items()}, partial / FINGERPRINTS)
+        description["sha256"] = {name: checksum(partial / name) for name in (WEIGHTS, FINGERPRINTS)}
         write_text(partial / DESCRIPTION, json.dumps(description, indent=1, ensure_ascii=False))
         shutil.rmtree(replaced, ignore_errors=True)
         if folder.exists():
             folder.rename(replaced)
     shutil.rmtree(replaced, ignore_errors=True)
+
+
+def has_model(run: PathLike) -> bool:
+    return any(Path(run, folder, DESCRIPTION).is_file() for folder in ("model", ""))
 
 
 def find_model(run: PathLike) -> Path:
@@ -80,24 +114,58 @@ def find_model(run: PathLike) -> Path:
 
 def read_description(run: PathLike) -> tuple[str, Any, dict[str, Any]]:
     """A stored model's task, its blueprint, and what was fitted to validation."""
+    with _description(run) as values:
+        task, kind = values["task"], BLUEPRINTS[values["task"]]
+        flat = values | values["preprocessing"] | values["architecture"]
+        fitted = {key: values[key] for key in ("head", *Calibration.model_fields) if task == "classify"}
+        return task, kind.model_validate({key: flat[key] for key in kind.model_fields if key in flat}), fitted
+
+
+def read_trained_on(run: PathLike) -> TrainedOn | None:
+    with _description(run) as values:
+        return TrainedOn.model_validate(values["trained_on"]) if "trained_on" in values else None
+
+
+def read_seen_images(run: PathLike) -> SeenImages | None:
+    """None where they were never stored, or have been deleted."""
+    if not (find_model(run) / FINGERPRINTS).exists():
+        return None
+    return {split: signs.numpy() for split, signs in _read_tensors(run, FINGERPRINTS).items()}
+
+
+def load_model(run: PathLike) -> StoredModel:
+    task, blueprint, fitted = read_description(run)
+    network = NETWORKS[task](blueprint, load_pretrained=False)
+    try:
+        network.load_state_dict(_read_tensors(run, WEIGHTS))
+    except RuntimeError as error:
+        raise UserError(f"{find_model(run) / WEIGHTS} cannot be loaded: {str(error)[:300]}") from None
+    return StoredModel(task, network.eval(), fitted, read_trained_on(run))
+
+
+@contextmanager
+def _description(run: PathLike) -> Iterator[dict[str, Any]]:
     file = find_model(run) / DESCRIPTION
     try:
         values = json.loads(file.read_bytes())
         if values["format_version"] > FORMAT_VERSION:
             raise UserError(f"{file} was written by {values['written_by']}. Upgrade thoraxrl to read it.")
-        task, kind = values["task"], BLUEPRINTS[values["task"]]
-        flat = values | values["preprocessing"] | values["architecture"]
-        fitted = {key: values[key] for key in ("head", *Calibration.model_fields) if task == "classify"}
-        return task, kind.model_validate({key: flat[key] for key in kind.model_fields if key in flat}), fitted
+        yield values
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{file} is damaged: {' '.join(repr(error).split())[:300]}") from None
 
 
-def load_model(run: PathLike) -> StoredModel:
-    task, blueprint, fitted = read_description(run)
-    network, file = NETWORKS[task](blueprint, load_pretrained=False), find_model(run) / WEIGHTS
+def _read_tensors(run: PathLike, name: str) -> dict[str, Tensor]:
+    file = find_model(run) / name
+    with _description(run) as values:
+        wanted = values["sha256"][name] if values["format_version"] >= 3 else None
     try:
-        network.load_state_dict(load_file(file))
-    except (OSError, SafetensorError, RuntimeError) as error:
+        if wanted and checksum(file) != wanted:
+            raise UserError(f"{file} is damaged: it does not match its checksum in {DESCRIPTION}.")
+        tensors = load_file(file)
+    except (OSError, SafetensorError) as error:
         raise UserError(f"{file} cannot be loaded: {str(error)[:300]}") from None
-    return StoredModel(task, network.eval(), fitted)
+    # With no checksum, only damage that gives an impossible weight shows.
+    if not wanted and not all((tensor.abs() < LARGEST_WEIGHT).all() for tensor in tensors.values()):
+        raise UserError(f"{file} is damaged: it holds weights that no training could give.")
+    return tensors

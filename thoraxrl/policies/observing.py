@@ -19,6 +19,7 @@ def open_envs(make_env: Callable[[], gymnasium.Env], compute: Compute, frozen: B
     envs = EnvBatch(make_env)
     if frozen is None or not envs.has_data_set:
         return envs
+    envs.close()
 
     def encode(pixels: np.ndarray) -> np.ndarray:
         with torch.no_grad(), compute.autocast():

@@ -36,6 +36,9 @@ class Recipe(Settings):
     task: str
     seed: int = Field(0, ge=0, lt=2**32, description="Decides the first weights, the order and all sampling.")
     select_by: str
+    select_from: Literal["all", "last_stage"] = Field(
+        "all", description="The epochs from which the best model is picked."
+    )
     labeller: str = Field("rules", description="Reads findings out of reports: ours, an entry point or `module:Name`.")
     data: DataSettings = DataSettings()
     env: EnvSettings = EnvSettings()
@@ -48,6 +51,15 @@ class Recipe(Settings):
 
     def stage(self, name: str) -> Stage:
         return getattr(self, name)
+
+    @property
+    def parents(self) -> list[str]:
+        """The runs that it takes weights from."""
+        return [run for run in (self.init_from.run, getattr(self, "guide", None)) if run]
+
+    @property
+    def total_epochs(self) -> int:
+        return sum(self.stage(name).epochs for name in self.STAGES)
 
     def second_stage_only(self) -> set[str]:
         """The groups of settings that cannot change the outcome of the first stage."""

@@ -12,10 +12,11 @@ import torch
 
 from thoraxrl.agents.compute import Compute
 from thoraxrl.data.reading import read_dataset
-from thoraxrl.data.studies import Dataset
+from thoraxrl.data.studies import Dataset, Need, Study
 from thoraxrl.envs.base import Observation
 from thoraxrl.envs.batch import EnvBatch, Key
-from thoraxrl.envs.making import EnvMaker
+from thoraxrl.envs.contract import check_steady_rewards
+from thoraxrl.envs.making import EnvMaker, Registrations
 from thoraxrl.errors import UserError
 from thoraxrl.policies.recipe import Recipe
 
@@ -33,26 +34,60 @@ class Task(ABC, Generic[TaskRecipe, Record]):
 
     DEFAULT_ENV: ClassVar[str]
 
-    def __init__(self, recipe: TaskRecipe) -> None:
-        self.recipe = recipe
+    def __init__(self, recipe: TaskRecipe, whole_as: str | None = None) -> None:
+        """Data that names no splits is divided at random, unless all of it is to be the split `whole_as`."""
+        self.recipe, self._whole_as = recipe, whole_as
+        self.registrations = Registrations([recipe.env.id])
 
     @property
     def env_id(self) -> str:
         return self.recipe.env.id or self.DEFAULT_ENV
 
     @cached_property
+    def pinned(self) -> dict[str, Any]:
+        """The arguments that the environment's registration, or `env.options`, gives it."""
+        for name in self.recipe.env.options.keys() & {"data", "split"}:
+            raise UserError(f"env.options.{name} cannot be set: the run gives each environment its {name}.")
+        return EnvMaker(self.env_id, {}, self.recipe.env.options).arguments
+
+    @cached_property
     def dataset(self) -> Dataset | None:
         """None for an environment that takes no data."""
         if "data" not in EnvMaker(self.env_id, {}, {}).takes:
             return None
-        if self.recipe.data.path is None:
+        if (data := self.recipe.data.path or self.pinned.get("data")) is None:
             raise UserError(f"Name a data set: the environment {self.env_id} needs one.")
-        return read_dataset(self.recipe.data.path, self.recipe.data)
+        return data if isinstance(data, Dataset) else read_dataset(data, self.recipe.data, self._whole_as)
 
-    def env_maker(self, split: str, blueprint: Any = None, **changed: Any) -> EnvMaker:
+    def studies(self, split: str) -> list[Study]:
+        """Those that the environment can show, without reading any."""
+        if self.dataset is None:
+            return []
+        studies, need = [study for study in self.dataset.studies if study.split == split], self._need(self.dataset)
+        return [study for study in studies if getattr(study, need) is not None] or studies
+
+    def env_maker(self, split: str, blueprint: Any = None) -> EnvMaker:
         """With a `blueprint`, the environment is asked to use that model's vocabulary or labels."""
-        offered = {"data": self.dataset, "split": split, "image_size": self.recipe.images.size}
-        return EnvMaker(self.env_id, offered | self._env_arguments(split, blueprint) | changed, self.recipe.env.options)
+        offered = {"image_size": self.recipe.images.size, **self._env_arguments(blueprint)}
+        fixed = {"data": self.dataset, "split": split, **self._fixed_arguments(blueprint)}
+        return EnvMaker(self.env_id, offered, self.recipe.env.options, fixed)
+
+    @torch.no_grad()
+    def checked_blueprint(self) -> Any:
+        """Raises a UserError if the data or the environment cannot be trained on."""
+        with self.env_maker("train")() as env:
+            blueprint = self.blueprint(env)
+        with self.env_maker("validation", blueprint).for_scoring() as env:
+            if self.recipe.select_by == "reward":
+                check_steady_rewards(env)
+        return blueprint
+
+    def warnings(self, blueprint: Any) -> Iterator[str]:
+        """Where the run is not quite what its settings say. They are stored with the model, so they name no study."""
+        for name in sorted(self.pinned.keys() & self._env_arguments(None).keys()):
+            yield f"The environment has its own `{name}`, which is used in place of the run's."
+        for name in sorted(self.pinned.keys() & ({"split", "data"} if self.recipe.data.path else {"split"})):
+            yield f"The environment is given the run's `{name}`, in place of the one that it was registered with."
 
     def assessment_batches(self, envs: EnvBatch, split: str) -> list[list[Key]]:
         """The same for every run, whatever its seed."""
@@ -63,8 +98,7 @@ class Task(ABC, Generic[TaskRecipe, Record]):
     def assess(self, network: Any, envs: EnvBatch, batches: Any, compute: Compute, stage: str = "") -> list[Record]:
         """Run the network as it will be used: no dropout and no exploration."""
         network.eval()
-        with compute.autocast():
-            return list(chain.from_iterable(self._assess(network, envs, keys, compute, stage) for keys in batches))
+        return list(chain.from_iterable(self._assess(network, envs, keys, compute, stage) for keys in batches))
 
     def episodes_per_update(self, stage: str) -> int:
         return self.recipe.stage(stage).batch_size
@@ -72,7 +106,7 @@ class Task(ABC, Generic[TaskRecipe, Record]):
     def gives_a_model(self, stage: str) -> bool:
         return True
 
-    def fit_to_validation(self, records: Sequence[Record]) -> dict[str, Any]:
+    def fit_to_validation(self, records: Sequence[Record], blueprint: Any) -> dict[str, Any]:
         """What is saved beside the best weights."""
         return {}
 
@@ -91,12 +125,17 @@ class Task(ABC, Generic[TaskRecipe, Record]):
     def summarise(self, records: Sequence[Record]) -> Metrics: ...
 
     @abstractmethod
-    def _env_arguments(self, split: str, blueprint: Any) -> dict[str, Any]: ...
+    def _need(self, dataset: Dataset) -> Need: ...
 
     @abstractmethod
-    def _assess(
-        self, network: Any, envs: EnvBatch, keys: Sequence[Key], compute: Compute, stage: str
-    ) -> list[Record]: ...
+    def _env_arguments(self, blueprint: Any) -> dict[str, Any]: ...
+
+    def _fixed_arguments(self, blueprint: Any) -> dict[str, Any]:
+        return {}
+
+    @abstractmethod
+    def _assess(self, network: Any, envs: EnvBatch, keys: Sequence[Key], compute: Compute, stage: str) -> list[Record]:
+        """Only the network runs under autocast. Environments and rewards run as they do in training."""
 
 
 def in_batches(keys: list[Key], size: int) -> list[list[Key]]:

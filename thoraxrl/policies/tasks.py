@@ -10,5 +10,5 @@ from thoraxrl.policies.task import Task
 TASKS: dict[str, type[Task[Any, Any]]] = {"report": ReportTask, "classify": ClassifyTask}
 
 
-def task_of(recipe: Recipe) -> Task[Any, Any]:
-    return TASKS[recipe.task](recipe)
+def task_of(recipe: Recipe, whole_as: str | None = None) -> Task[Any, Any]:
+    return TASKS[recipe.task](recipe, whole_as)

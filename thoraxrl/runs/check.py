@@ -8,18 +8,21 @@ import numpy as np
 import torch
 from gymnasium.utils.env_checker import check_env
 
+from thoraxrl.agents.compute import Compute
 from thoraxrl.agents.prefixes import Reports
 from thoraxrl.agents.views import Views
 from thoraxrl.data.phantoms import built_in_phantoms
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.settings import DataSettings
 from thoraxrl.envs.batch import EnvBatch, Key
-from thoraxrl.errors import UserError, first_few, suggest
+from thoraxrl.envs.contract import check_steady_rewards
+from thoraxrl.errors import UserError, cause_of, first_few, suggest
 from thoraxrl.files import PathLike
 from thoraxrl.metrics.findings.labeller import make_labeller
 from thoraxrl.policies.model_files import NETWORKS
 from thoraxrl.policies.task import Task
 from thoraxrl.policies.tasks import task_of
+from thoraxrl.progress import warn
 from thoraxrl.runs.config import Overrides, make_recipe, parse_overrides
 
 VIEW_COUNTS = [2, 1, 1]
@@ -43,33 +46,36 @@ def check(kind: str, name: str, data: PathLike | None = None, *, set: Overrides 
     except UserError:
         raise
     except Exception as error:
-        frame = error.__traceback__
-        while frame and frame.tb_next and "site-packages" not in frame.tb_next.tb_frame.f_code.co_filename:
-            frame = frame.tb_next
-        place = f" ({frame.tb_frame.f_code.co_filename}, line {frame.tb_lineno})" if frame else ""
-        raise UserError(f"The {kind} '{name}' failed with {type(error).__name__}: {error}{place}") from error
+        raise UserError(f"The {kind} '{name}' failed with {cause_of(error)}") from error
     return {"kind": kind, "name": name, "problems": []}
 
 
+@torch.no_grad()
 def _check_environment(name: str, trial: Trial) -> None:
     """Its attributes say which task it is for."""
-    probe = trial("classify", {"env.id": name}).env_maker("train")()
-    task = trial("report" if probe.has_wrapper_attr("vocabulary") else "classify", {"env.id": name})
-    env = task.env_maker("train")()
-    task.blueprint(env)
-    with warnings.catch_warnings(action="ignore"):
+    with trial("classify", {"env.id": name}).env_maker("train")() as probe:
+        task = trial("report" if probe.has_wrapper_attr("vocabulary") else "classify", {"env.id": name})
+    blueprint = task.checked_blueprint()
+    with task.env_maker("validation", blueprint).for_scoring() as env, warnings.catch_warnings(action="ignore"):
+        check_steady_rewards(env)
         check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
+    # Whole episodes, as validation plays them.
+    network = NETWORKS[task.recipe.task](blueprint, load_pretrained=False)
+    with EnvBatch(task.env_maker("validation", blueprint).for_scoring) as envs:
+        task.assess(network, envs, task.assessment_batches(envs, "validation")[:1], Compute.choose("cpu"))
+    warn(*task.warnings(blueprint))
 
 
+@torch.no_grad()
 def _check_reward(name: str, trial: Trial) -> None:
-    envs = EnvBatch(trial("report", {"reward.weights": {name: 1}}).env_maker("train"))
-    _, infos = envs.reset([Key(seed) for seed in range(4)])
-    tokens = np.stack([info["target"] for info in infos]).clip(min=0)[:, None]
-    lengths = np.array([[(infos[0]["target"] >= 0).sum()], [1], [3], [tokens.shape[-1]]])
-    tokens[1], tokens[3] = 0, 2  # Beside a perfect report: an empty one, a short one and one that never ends.
-    together = envs.play(tokens, lengths)
-    if not np.allclose(together[:1], envs.play(tokens[:1], lengths[:1])):
-        raise UserError(f"The reward '{name}' must give a pair the same score each time, whatever its batch.")
+    with EnvBatch(trial("report", {"reward.weights": {name: 1}}).env_maker("train")) as envs:
+        _, infos = envs.reset([Key(seed) for seed in range(4)])
+        tokens = np.stack([info["target"] for info in infos]).clip(min=0)[:, None]
+        lengths = np.array([[(infos[0]["target"] >= 0).sum()], [1], [3], [tokens.shape[-1]]])
+        tokens[1], tokens[3] = 0, 2  # Beside a perfect report: an empty one, a short one and one that never ends.
+        together = envs.play(tokens, lengths)
+        if not np.allclose(together[:1], envs.play(tokens[:1], lengths[:1])):
+            raise UserError(f"The reward '{name}' must give a pair the same score each time, whatever its batch.")
 
 
 def _check_prior(name: str, trial: Trial) -> None:
@@ -104,7 +110,7 @@ def _check_reader(name: str, trial: Trial) -> None:
     if unknown := {label for s in dataset.studies for label in s.labels or ()} - {*dataset.label_names}:
         raise UserError(f"The reader '{name}' must list these in label_names: {first_few(sorted(unknown))}.")
     task = trial("report" if dataset.split("train")[0].report else "classify", {"data.reader": name})
-    task.blueprint(task.env_maker("train")())
+    task.checked_blueprint()
 
 
 def _check_labeller(name: str, trial: Trial) -> None:
@@ -115,7 +121,7 @@ def _check_labeller(name: str, trial: Trial) -> None:
 
 def _network(task: Task[Any, Any]) -> tuple[Any, Views]:
     size = task.recipe.images.size
-    network = NETWORKS[task.recipe.task](task.blueprint(task.env_maker("train")()), load_pretrained=False).eval()
+    network = NETWORKS[task.recipe.task](task.checked_blueprint(), load_pretrained=False).eval()
     return network, Views(torch.randint(256, (sum(VIEW_COUNTS), size, size), dtype=torch.uint8), VIEW_COUNTS)
 
 

@@ -4,7 +4,6 @@ import logging
 import os
 import secrets
 import socket
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,12 +11,14 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants, services
+from ray._common.utils import get_default_system_temp_dir
+from ray._private import auto_init_hook, ray_constants, services
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError
 
 from thoraxrl.errors import UserError
 from thoraxrl.policies.settings import HardwareSettings
+from thoraxrl.runs.reaper import reaped_folder
 
 QUIET_SWITCHES = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -35,19 +36,24 @@ def cluster_address(hardware: HardwareSettings) -> str | None:
 
 @contextmanager
 def without_cluster() -> Iterator[None]:
-    """Even with no cluster, Ray would look up this machine's outward address."""
-    with patch.dict(os.environ, QUIET_SWITCHES), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+    """Even with no cluster, Ray would look up this machine's outward address, and any call to it would start one."""
+    with (
+        patch.dict(os.environ, QUIET_SWITCHES),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        patch.object(auto_init_hook, "enable_auto_connect", False),
+    ):
         yield
 
 
 @contextmanager
 def quiet_environment() -> Iterator[dict[str, str]]:
     """Variables under which a new head node makes no outward request, and writes nothing in the user's home."""
-    with tempfile.TemporaryDirectory(prefix="thoraxrl-ray-") as home:
+    # Where Ray would put it, and as short: the paths of its sockets may hold 107 bytes.
+    with reaped_folder("ray", get_default_system_temp_dir()) as home:
         # Ray has no switch for its probes of cloud metadata addresses, but skips them when it finds this file.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
         token = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
-        yield {**QUIET_SWITCHES, "HOME": home, "RAY_AUTH_TOKEN": token}
+        yield {**QUIET_SWITCHES, "HOME": str(home), "RAY_AUTH_TOKEN": token}
 
 
 @contextmanager
@@ -58,6 +64,7 @@ def local_cluster(**options: Any) -> Iterator[None]:
         AuthenticationTokenLoader.instance().reset_cache()
         try:
             runtime_env = {"env_vars": {**own_home, "TORCH_CPP_LOG_LEVEL": "ERROR"}}
+            options = {"_temp_dir": variables["HOME"], **options}
             ray.init("local", include_dashboard=False, logging_level=logging.ERROR, runtime_env=runtime_env, **options)
             os.environ.update(own_home)
             yield

@@ -9,6 +9,7 @@ from thoraxrl.data.settings import Protocol
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike
 from thoraxrl.metrics.bootstrap import Estimates, interval, resample, value
+from thoraxrl.progress import warn
 from thoraxrl.runs.evaluate import evaluation_of
 from thoraxrl.runs.evaluation.reading import read_split
 from thoraxrl.runs.evaluation.summary import overall, paired
@@ -32,7 +33,8 @@ def compare(
             if ours != theirs:
                 raise UserError(f"{run} and {runs[0]} differ in their {what}. --data and --protocol can align them.")
         systems[run] = evaluation.system
-        groups.setdefault(reading.task.recipe.model_dump_json(exclude=NOT_OF_THE_METHOD), []).append(run)
+        warn(*(f"{run}: {warning}" for warning in reading.warnings))
+        groups.setdefault(reading.trained.model_dump_json(exclude=NOT_OF_THE_METHOD), []).append(run)
     estimates = resample(reading.patients, systems)
     means = [_mean([estimates[run] for run in group]) for group in groups.values()]
     rows = [
@@ -45,7 +47,7 @@ def compare(
         }
         for group, mean in zip(groups.values(), means, strict=True)
     ]
-    return {"task": subject[0], "split": split, "studies": len(subject[1]), "rows": rows}
+    return {"task": subject[0], "data": reading.data, "split": split, "studies": len(subject[1]), "rows": rows}
 
 
 def _mean(seeds: Sequence[Estimates]) -> Estimates:

@@ -118,7 +118,10 @@ def _network_settings(recipe: Recipe) -> dict[str, Any]:
 
     task, blueprint, _ = read_description(recipe.init_from.run or "")
     groups = {"images", "backbone", *(("writer", "text", "decoding", "classifier") if task == recipe.task else ())}
-    return blueprint.model_dump(include=groups)
+    values = blueprint.model_dump(include=groups, exclude={"text": {"count_by"}})
+    if "text" in values and values["text"]["protocol"] == "default":
+        del values["text"]["max_tokens"]  # It was fitted to the earlier data.
+    return values
 
 
 def resumed_recipe(

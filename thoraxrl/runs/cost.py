@@ -61,7 +61,7 @@ def _cost(recipe: Recipe) -> dict[str, Any]:
     def learn() -> None:
         with compute.autocast():
             if isinstance(recipe, ReportRecipe):
-                tokens = np.random.default_rng(0).integers(WORDS, size=(IMAGES, 1, recipe.text.max_tokens))
+                tokens = np.random.default_rng(0).integers(WORDS, size=(IMAGES, 1, recipe.text.token_limit))
                 reports = Reports(tokens, np.full((IMAGES, 1), tokens.shape[-1]), compute.device)
                 outputs = network.logits(network.look(views), reports)
             else:
@@ -97,6 +97,7 @@ def _network(recipe: Recipe) -> Any:
         )
     values |= {
         "vocabulary": [*SPECIAL_WORDS, *map(str, range(WORDS - len(SPECIAL_WORDS)))],
+        "text": recipe.text.model_copy(update={"max_tokens": recipe.text.token_limit}),
         "guide": guide_blueprint(recipe),
     }
     writer = NETWORKS["report"](

@@ -11,7 +11,7 @@ from typing import Any
 from thoraxrl.errors import UserError
 from thoraxrl.policies.learners import LearnerLostError
 from thoraxrl.policies.recipe import Recipe
-from thoraxrl.progress import progress_bar, say
+from thoraxrl.progress import progress_bar, say, warn
 from thoraxrl.runs.checkpoints import Checkpoints
 from thoraxrl.runs.cluster import cluster_address, connected, without_cluster
 from thoraxrl.runs.folder import RunFolder
@@ -33,17 +33,19 @@ def train_with_recovery(recipe: Recipe, run: RunFolder) -> dict[str, Any]:
             placed = recipe.model_copy(update={"hardware": check_cluster(recipe, run.path)}) if remote else recipe
             try:
                 with running(placed, remote) as algorithm:
-                    _run_to_end(Session(algorithm, run, recipe))
+                    warnings = _run_to_end(Session(algorithm, run, recipe))
                 break
             except LearnerLostError as error:
                 if restart > restarts:
                     raise
                 say(f"{error}\nStarting again from the last checkpoint ({restart} of {restarts}).")
     best = {key: (algorithm.progress.best or {})[key] for key in ("stage", "epoch", "validation")}
-    return {"run": str(run.path), "task": recipe.task, **best, "seconds": round(algorithm.progress.seconds, 1)}
+    seconds = round(algorithm.progress.seconds, 1)
+    return {"run": str(run.path), "task": recipe.task, **best, "seconds": seconds, "warnings": warnings}
 
 
-def _run_to_end(session: Session) -> None:
+def _run_to_end(session: Session) -> list[str]:
+    """Returns the warnings that it gave."""
     algorithm, progress = session.algorithm, session.algorithm.progress
     compute = algorithm.learners.first(lambda learner: str(learner.compute))
     beginning = f"Resuming after update {progress.updates} in" if session.resumed else "Training into"
@@ -52,6 +54,7 @@ def _run_to_end(session: Session) -> None:
         say(remark)
     for line in () if session.resumed else algorithm.learners.first(lambda learner: learner.policy.inheritance):
         say(line)
+    warn(*(warnings := [*session.overlaps, *session.warnings]))
     with _deferred_stop() as stop_requests:
         while not algorithm.finished:
             stage = algorithm.stage
@@ -63,6 +66,8 @@ def _run_to_end(session: Session) -> None:
                     say("\n".join([epoch_line(entry, epochs), *collapse_warnings(entry)]))
             if algorithm.finished:
                 write_run_page(session.run)
+    warn(*(later := [each for each in session.warnings if each not in warnings]))
+    return warnings + later
 
 
 def _after_update(session: Session, advance: Callable[[], None], stop_requests: list[int]) -> None:

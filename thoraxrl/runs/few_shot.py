@@ -13,7 +13,7 @@ from thoraxrl.data.studies import PRESENT, Dataset, label_key
 from thoraxrl.errors import UserError, suggest
 from thoraxrl.files import PathLike
 from thoraxrl.metrics.few_shot import draw_episode, episode_accuracy
-from thoraxrl.progress import track
+from thoraxrl.progress import track, warn
 from thoraxrl.runs.evaluation.reading import open_run
 
 SHOTS, BATCH = (1, 5, 10), 32
@@ -23,7 +23,9 @@ def few_shot(
     run: PathLike, data: PathLike | None = None, *, labels: Sequence[str] | None = None, episodes: int = 600
 ) -> dict[str, Any]:
     """How well a classifier's features tell apart labels that it never learnt, from a few test studies of each."""
-    _, task, _, model = open_run(run, data, "test", {"data.labels": None, "data.unseen": []})
+    subject = open_run(run, data, "test", {"data.labels": None, "data.unseen": []})
+    task, model = subject.task, subject.model
+    warn(*subject.warnings)
     if model.task != "classify" or task.dataset is None or episodes < 2:
         raise UserError("few-shot takes a classifier, a data set and at least 2 episodes.")
     names = _unseen(task.dataset, model.network.blueprint.labels, labels)

@@ -14,7 +14,8 @@ from thoraxrl.data.tables import read_columns, write_table
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike, write_text
 from thoraxrl.policies.recipe import Recipe, recipe_type
-from thoraxrl.runs.yaml_files import read_yaml, to_yaml
+from thoraxrl.progress import warn
+from thoraxrl.runs.yaml_files import read_stored_settings, to_yaml
 
 LOCK, UNFINISHED = ".lock", ".partial-"
 SPLIT_COLUMNS = ("id", "patient", "split")
@@ -60,12 +61,22 @@ class RunFolder(OutputFolder):
         self.model, self.checkpoints = self.path / "model", self.path / "checkpoints"
         self.history, self.evaluation = self.path / "history.jsonl", self.path / "evaluation"
 
+    @staticmethod
+    def of_model(path: PathLike) -> "RunFolder":
+        """`path` is a run folder, or the `model/` in one."""
+        folder = RunFolder(path)
+        above = RunFolder(folder.path.parent)
+        return above if above.model == folder.path and not folder.config.exists() else folder
+
     def read_recipe(self) -> Recipe:
         if not self.config.is_file():
             cause = "is not a run folder: it has no config.yaml" if self.path.exists() else "does not exist"
             raise UserError(f"{self.path} {cause}.")
-        values = read_yaml(self.config)
-        return recipe_type(values.get("task")).parse(values)
+        values = read_stored_settings(self.config)
+        kind = recipe_type(values.get("task"))
+        if kind.STAGES[-1] not in values:  # It is written last, and defaults must not stand in for what was lost.
+            raise UserError(f"{self.config} is damaged: it has no `{kind.STAGES[-1]}` settings.")
+        return kind.parse(values)
 
     def describe(self, recipe: Recipe, dataset: Dataset | None) -> None:
         write_text(self.config, to_yaml(recipe.model_dump(mode="json")))
@@ -74,19 +85,29 @@ class RunFolder(OutputFolder):
 
     def lineage(self) -> list["RunFolder"]:
         """This run, and those that it inherited weights from, as far as they can still be found."""
-        runs = [self]
+        runs = [self] if self.config.exists() else []
         for run in runs:
-            recipe = run.read_recipe()
-            parents = [RunFolder(path) for path in (recipe.init_from.run, getattr(recipe, "guide", None)) if path]
+            parents = map(RunFolder.of_model, run.read_recipe().parents)
             runs += [each for each in parents if each.config.exists() and all(each.path != r.path for r in runs)]
         return runs
 
     def read_splits(self) -> list[tuple[str, ...]]:
         return [row.cells for row in read_columns(self.splits, SPLIT_COLUMNS)] if self.splits.exists() else []
 
+    def lists(self, dataset: Dataset) -> bool:
+        """Whether these are the studies of splits.csv, each in its split."""
+        return [(study.id, study.patient, study.split) for study in dataset.studies] == self.read_splits()
+
     def write_history(self, history: list[dict[str, Any]]) -> None:
         write_text(self.history, "".join(json.dumps(entry) + "\n" for entry in history))
 
     def read_history(self) -> list[dict[str, Any]]:
-        lines = self.history.read_text("utf-8").splitlines() if self.history.exists() else []
-        return [json.loads(line) for line in lines]
+        """As far as it is whole."""
+        entries = []
+        for line in self.history.read_bytes().splitlines() if self.history.exists() else ():
+            try:
+                entries.append(json.loads(line))
+            except ValueError:
+                warn(f"{self.history} is damaged at line {len(entries) + 1}. The epochs from there on are left out.")
+                break
+        return entries

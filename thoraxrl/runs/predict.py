@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import compress, count
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,19 @@ import torch
 from thoraxrl.agents.classifier import MAIN
 from thoraxrl.agents.compute import Compute
 from thoraxrl.agents.decoding import report_on
-from thoraxrl.agents.heat_maps import label_maps, sentence_maps
+from thoraxrl.agents.heat_maps import finding_maps, label_maps
 from thoraxrl.agents.settings import Device
 from thoraxrl.agents.views import Views
-from thoraxrl.data.images import decode_images
 from thoraxrl.data.requests import Request, find_requests
-from thoraxrl.data.text import readable, sentences_of
+from thoraxrl.data.text import readable
 from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.files import PathLike
-from thoraxrl.policies.model_files import StoredModel, load_model
-from thoraxrl.progress import track
-from thoraxrl.runs.folder import OutputFolder
+from thoraxrl.metrics.findings.labeller import Labeller, make_labeller
+from thoraxrl.policies.model_files import StoredModel, TrainedOn, load_model
+from thoraxrl.progress import track, warn
+from thoraxrl.runs.folder import OutputFolder, RunFolder
 from thoraxrl.runs.page.pictures import study_picture
+from thoraxrl.runs.screening import screen
 
 BATCH = 16
 
@@ -35,82 +37,99 @@ Inputs = PathLike | Sequence[PathLike]
 class Model:
     """A trained report writer or classifier."""
 
-    def __init__(self, stored: StoredModel, device: torch.device) -> None:
+    def __init__(self, stored: StoredModel, trained_on: TrainedOn, device: torch.device) -> None:
         self.task = stored.task
-        self._stored, self._device, self._network = stored, device, stored.network.to(device)
+        self._stored, self._trained_on = stored, trained_on
+        self._device, self._network = device, stored.network.to(device)
 
-    def predict(self, images: Inputs, heat_maps: PathLike | None = None) -> list[Answer]:
-        """One answer for each study in some files, folders or tables. Pictures go into the new folder `heat_maps`."""
+    def predict(self, images: Inputs, heat_maps: PathLike | None = None, *, any_image: bool = False) -> list[Answer]:
+        """One answer for each study in some files, folders or tables. Pictures go into the new folder `heat_maps`.
+
+        A file that is unreadable or no chest radiograph gets an item of its own, with a `problem` and no answer.
+        """
         paths = [Path(path) for path in ([images] if isinstance(images, str | os.PathLike) else images)]
         requests = find_requests(paths, files_are_views=self.task == "report")
-        pictures = OutputFolder(heat_maps) if heat_maps else None
-        if pictures:
-            pictures.require_empty()
-        answers: list[Answer] = []
+        stems = None
+        if heat_maps:
+            (pictures := OutputFolder(heat_maps)).require_empty()
+            stems = (pictures.path / f"{number:04}" for number in count(1))
         starts = range(0, len(requests), BATCH)
-        for start in track(starts, "Predicting", len(starts)):
-            answers += self._answers(requests[start : start + BATCH], pictures.path if pictures else None, start)
-        return answers
+        batches = (requests[start : start + BATCH] for start in track(starts, "Predicting", len(starts)))
+        return [answer for batch in batches for answer in self._answers(batch, stems, any_image)]
 
     @torch.no_grad()
-    def _answers(self, requests: Sequence[Request], pictures: Path | None, first: int) -> list[Answer]:
-        # Always in float32: in bfloat16 an answer would depend a little on what else is in the batch.
-        pixels = decode_images([path for each in requests for path in each.images], self._network.blueprint.images.size)
-        views = Views(torch.from_numpy(pixels).to(self._device), [len(each.images) for each in requests])
-        outputs = self._reports(views) if self.task == "report" else self._findings(views)
-        answers = []
-        for request, own, (answer, subjects) in zip(requests, views.data.split(views.counts), outputs, strict=True):
-            named = {"id": request.id} if request.id else {}
-            answers.append({**named, "images": list(request.images), **answer})
-            if pictures:
-                answers[-1]["heat_maps"] = self._save_maps(own, subjects, pictures / f"{first + len(answers):04}")
+    def _answers(self, requests: Sequence[Request], stems: Iterator[Path] | None, any_image: bool) -> list[Answer]:
+        screened = screen(requests, self._network.blueprint.images.size, self._trained_on, any_image)
+        studies = [np.stack([view.pixels for view in each.views]) for each in screened if each.views]
+        outputs = zip(studies, self._read(studies) if studies else (), strict=True)
+        answers: list[Answer] = []
+        for request, (views, problems) in zip(requests, screened, strict=True):
+            named, own = {"id": request.id} if request.id else {}, []
+            stem = next(stems) if stems else None
+            if views:
+                pixels, (answer, words) = next(outputs)
+                maps = {"heat_maps": self._save_maps(pixels, words, stem)} if stem else {}
+                own.append({**named, "images": [view.path for view in views], **answer, **maps})
+            own += [{**named, "images": list(files), "problem": problem} for files, problem in problems]
+            answers += sorted(own, key=lambda item: list(map(request.images.index, item["images"])))
         return answers
 
-    def _reports(self, views: Views) -> list[tuple[Answer, list[Any]]]:
-        writer, vocabulary = self._network, Vocabulary(self._network.blueprint.vocabulary)
-        written = report_on(writer, views, writer.blueprint.decoding)
-        reports = [vocabulary.decode(tokens) for tokens in written.tokens[:, 0]]
-        return [
-            ({"report": readable(words)}, [(readable(each), vocabulary.encode(each)) for each in sentences_of(words)])
-            for words in reports
-        ]
-
-    def _findings(self, views: Views) -> list[tuple[Answer, list[Any]]]:
-        calibration, labels = self._stored.calibration, self._network.blueprint.labels
-        scores = getattr(self._network(views), self._stored.head)[:, MAIN].cpu().numpy()
-        return [
-            (
-                {
-                    "probabilities": dict(zip(labels, row.tolist(), strict=True)),
-                    "findings": list(compress(labels, calibration.calls(row))),
-                },
-                [(label, column) for column, label in enumerate(labels)],
-            )
-            for row in calibration.probabilities(scores)
-        ]
-
-    def _save_maps(self, pixels: torch.Tensor, subjects: list[Any], stem: Path) -> list[dict[str, str]]:
-        """`subjects` pairs each label with its column, or each sentence with its tokens."""
-        if not subjects:
-            return []
-        names, which = zip(*subjects, strict=True)
+    def _read(self, studies: list[np.ndarray]) -> list[tuple[Answer, list[str]]]:
+        """Each study's answer, and the words of its report."""
+        # Always in float32: in bfloat16 an answer would depend a little on what else is in the batch.
+        views = Views(torch.from_numpy(np.concatenate(studies)).to(self._device), list(map(len, studies)))
+        blueprint = self._network.blueprint
         if self.task == "report":
-            maps: np.ndarray = sentence_maps(self._network, pixels, which)
+            written, vocabulary = report_on(self._network, views, blueprint.decoding), Vocabulary(blueprint.vocabulary)
+            return [({"report": readable(words)}, words) for words in map(vocabulary.decode, written.tokens[:, 0])]
+        calibration, labels = self._stored.calibration, blueprint.labels
+        scores = getattr(self._network(views), self._stored.head)[:, MAIN].cpu().numpy()
+        answers = (
+            {
+                "probabilities": dict(zip(labels, row.tolist(), strict=True)),
+                "findings": list(compress(labels, calibration.calls(row))),
+            }
+            for row in calibration.probabilities(scores)
+        )
+        return [(answer, []) for answer in answers]
+
+    @cached_property
+    def _labeller(self) -> Labeller:
+        return make_labeller(self._trained_on.labeller)
+
+    def _save_maps(self, pixels: np.ndarray, words: list[str], stem: Path) -> list[dict[str, str]]:
+        network, on_device = self._network, torch.from_numpy(pixels).to(self._device)
+        if self.task == "report":
+            maps = finding_maps(network, on_device, words, self._labeller)
         else:
-            maps = label_maps(self._network, pixels, which, self._stored.head)
+            labels = network.blueprint.labels
+            maps = list(zip(labels, label_maps(network, on_device, range(len(labels)), self._stored.head), strict=True))
         stem.parent.mkdir(parents=True, exist_ok=True)
         saved = []
-        for number, (name, heat) in enumerate(zip(names, maps, strict=True), start=1):
-            words = "-".join(re.findall(r"\w+", name.lower()))[:40]
-            study_picture(pixels.cpu().numpy(), heat).save(file := f"{stem}-{number:02}-{words}.png")
+        for number, (name, heat) in enumerate(maps, start=1):
+            short = "-".join(re.findall(r"\w+", name.lower()))[:40]
+            study_picture(pixels, heat).save(file := f"{stem}-{number:02}-{short}.png")
             saved.append({"of": name, "file": file})
         return saved
 
 
 def load(run: PathLike, device: Device = "auto") -> Model:
     """The model of a run folder, or of a copy of its `model/`. Nothing is downloaded."""
-    return Model(load_model(run), Compute.choose(device).device)
+    stored = load_model(run)
+    trained_on = stored.trained_on or _from_settings(RunFolder.of_model(run))
+    warn(*trained_on.warnings)
+    return Model(stored, trained_on, Compute.choose(device).device)
 
 
-def predict(run: PathLike, images: Inputs, *, heat_maps: PathLike | None = None) -> list[Answer]:
-    return load(run).predict(images, heat_maps)
+def _from_settings(run: RunFolder) -> TrainedOn:
+    """Before format version 3, only the run's config.yaml says what a model was trained on."""
+    if not run.config.exists():
+        return TrainedOn()
+    recipe = run.read_recipe()
+    return TrainedOn(views=recipe.data.views, chest_radiographs=recipe.data.path is not None, labeller=recipe.labeller)
+
+
+def predict(
+    run: PathLike, images: Inputs, *, heat_maps: PathLike | None = None, any_image: bool = False
+) -> list[Answer]:
+    return load(run).predict(images, heat_maps, any_image=any_image)

@@ -72,11 +72,11 @@ def _probe_nodes(nodes: Sequence[Any], recipe: Recipe, out: Path) -> list[Any]:
     marker = out / f".partial-{uuid.uuid4().hex}"
     marker.touch()
     here = ray.get_runtime_context().get_node_id()
-    probe = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(node_problem)
+    probe = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(lambda _, *arguments: node_problem(*arguments))
     try:
         probes = {
             probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
-                recipe, images, marker
+                task.registrations, recipe, images, marker
             ): node
             for node in nodes
             if node["NodeID"] != here
@@ -109,7 +109,7 @@ def node_problem(recipe: Recipe, images: Sequence[str], marker: Path) -> str | N
     if missing := next((path for path in images if not os.access(path, os.R_OK)), None):
         return f"the data is not there: {missing} cannot be read."
     try:
-        inherited = [read_description(run) for run in (recipe.init_from.run, getattr(recipe, "guide", None)) if run]
+        inherited = [read_description(run) for run in recipe.parents]
         Backbone(Blueprint(images=recipe.images, backbone=recipe.backbone), load_pretrained=not inherited)
         task_of(recipe).find_plugins()
     except UserError as error:

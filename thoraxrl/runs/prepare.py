@@ -3,8 +3,9 @@
 from typing import Any
 
 from thoraxrl.data.cache import split_pixels
+from thoraxrl.data.fingerprints import cached_fingerprints
 from thoraxrl.data.reading import read_dataset
-from thoraxrl.data.studies import SPLITS
+from thoraxrl.data.studies import SPLITS, image_paths
 from thoraxrl.envs.classify import ClassificationEnv
 from thoraxrl.envs.report import ReportEnv
 from thoraxrl.files import PathLike
@@ -28,6 +29,8 @@ def prepare(
     env = ReportEnv if task == "report" else ClassificationEnv
     used = [split for split in SPLITS if any(study.split == split for study in dataset.studies)]
     files = {split: split_pixels(dataset, split, env.needs(dataset), recipe.images.size).file for split in used}
+    for split in used:
+        cached_fingerprints(image_paths(dataset.split(split, env.needs(dataset))), recipe.images.size)
     return {
         "images": sum(len(study.images) for study in dataset.studies),
         "size": recipe.images.size,

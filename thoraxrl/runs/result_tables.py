@@ -45,11 +45,17 @@ def _difference(paired: Result | None) -> str:
     return f"{paired['value']:+.3f} ({_span(paired['interval'], '+')})" if paired and paired["interval"] else ""
 
 
-def evaluation_tables(result: Result) -> Iterator[Table]:
+def _scored(result: Result) -> str:
+    changes = "".join(f" --set {key}={json.dumps(value)}" for key, value in result.get("set", {}).items())
+    data = f" of {result['data']}" if result["data"] else ""
     protocol = f", {result['protocol']} protocol" if "protocol" in result else ""
+    return f"{result['studies']} studies of the {result['split']} split{data}{protocol}{changes and f', with{changes}'}"
+
+
+def evaluation_tables(result: Result) -> Iterator[Table]:
     controls, differences = result["controls"], result["differences"]
     yield make_table(
-        f"{result['studies']} studies of the {result['split']} split{protocol}",
+        _scored(result),
         ("metric", "model", "95% interval", *controls, *(f"model - {name}" for name in controls)),
         (
             [name, score, _span(result["intervals"].get(name)), *(each[name] for each in controls.values())]
@@ -90,7 +96,7 @@ def comparison_table(result: Result) -> Table:
     names = "".join(f"\n{number}: {', '.join(row['runs'])}" for number, row in enumerate(result["rows"], 1))
     every = [each for number, row in enumerate(result["rows"], 1) for each in rows(number, row)]
     return make_table(
-        f"{result['studies']} studies of the {result['split']} split{names}",
+        _scored(result) + names,
         ("metric", "runs", "seeds", "mean", "spread", "95% interval", "against 1"),
         sorted(every, key=lambda row: COMPARED.index(row[0])),
     )

@@ -1,13 +1,16 @@
 """`thoraxrl tune`."""
 
+import json
 import shutil
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from thoraxrl.errors import UserError
+from thoraxrl.envs.making import Registrations
+from thoraxrl.errors import UserError, first_few
 from thoraxrl.files import PathLike, write_text
 from thoraxrl.policies.recipe import Recipe
-from thoraxrl.progress import say
+from thoraxrl.progress import say, warn
 from thoraxrl.runs.config import (
     Overrides,
     layered,
@@ -20,7 +23,7 @@ from thoraxrl.runs.config import (
 from thoraxrl.runs.search.folder import SearchFolder
 from thoraxrl.runs.search.plan import Plan
 from thoraxrl.runs.search.space import Search, read_search
-from thoraxrl.runs.yaml_files import read_yaml, to_yaml
+from thoraxrl.runs.yaml_files import read_stored_settings, read_yaml, to_yaml
 
 
 def tune(
@@ -49,51 +52,87 @@ def tune(
     if saved and trials is None and (saved.trials or 0) > (wanted.trials or 0):
         wanted = wanted.model_copy(update={"trials": saved.trials})
     given = parse_overrides(set) | placement_flags(data, address, learners, gpus_per_learner)
-    overrides = {**wanted.set, "select_by": wanted.ranked_by} | given
+    for_full = {**wanted.set, "select_by": wanted.ranked_by} | given
+    for_trials = {**wanted.set, **wanted.while_searching, "select_by": wanted.ranked_by} | given
     if saved:
-        require_same_settings(saved, wanted, free=("trials", "description"))
-        stored = layered(saved.task, {}, read_yaml(folder.base))
-        base = resumed_recipe(stored, preset, config, overrides if preset or config else given)
+        require_same_settings(_as_run(saved), _as_run(wanted), free=("trials", "description"))
+        stored = layered(saved.task, {}, read_stored_settings(folder.base))
+        base = resumed_recipe(stored, preset, config, for_trials if preset or config else given)
     else:
-        base = make_recipe(wanted.task, None, preset, config, overrides)
+        base = make_recipe(wanted.task, None, preset, config, for_trials)
         folder.require_empty(", or go on with its search by adding --resume" if folder.search.exists() else "")
+    if saved and (folder.recipe.exists() or not (preset or config)):  # A search of format version 1 has no such file.
+        full = layered(saved.task, {}, read_yaml(folder.recipe if folder.recipe.exists() else folder.base), given)
+    else:
+        full = make_recipe(wanted.task, None, preset, config, for_full)
     plan = Plan(wanted, base, folder, given_hardware=base.hardware)
-    first = _require_valid(plan)
+    recipes = _require_valid(plan, full)
+    plan = replace(plan, registrations=Registrations(recipe.env.id for each in recipes for recipe in each))
     with folder.locked():
-        return _run(plan, first)
+        return _run(plan, recipes[0][0], full)
 
 
-def _require_valid(plan: Plan) -> Recipe:
-    """Every listed value and both ends of every range, before anything runs. Returns the first trial's recipe."""
+def _as_run(search: Search) -> Search:
+    """What its trials depend on."""
+    return search.model_copy(update={"set": search.set | search.while_searching, "while_searching": {}})
+
+
+def _require_valid(plan: Plan, full: Recipe) -> list[list[Recipe]]:
+    """Every listed value and both ends of every range, before anything runs. Returns those trials' recipes."""
     search, seed = plan.search, plan.search.seeds[0]
     if plan.base.select_by != search.ranked_by:
         raise UserError("A search's `metric` picks each trial's model, so select_by cannot be set beside it.")
     points = search.points()
     if search.searcher == "optuna" or search.scheduler == "pbt":
         points += [points[0] | {key: value} for key, each in search.dimensions.items() for value in each.examples]
-    return [plan.recipes(point, seed) for point in points][0][0]  # noqa: RUF015
+    for point in points:
+        plan.recipes(point, seed, base=full)
+    return [plan.recipes(point, seed) for point in points]
 
 
-def _run(plan: Plan, first: Recipe) -> dict[str, Any]:
+def _twins(plan: Plan) -> list[str]:
+    """Warns of points that would train the same model, and refuses a search that has no others."""
+    alike = defaultdict(list)
+    for point in plan.search.points():
+        alike[repr(list(map(_in_effect, plan.recipes(point, 0))))].append(json.dumps(point))
+    twins = [
+        f"With these settings, {first_few(each, ' and ')} are the same run." for each in alike.values() if each[1:]
+    ]
+    if twins and len(alike) == 1:
+        raise UserError(twins[0])
+    return twins
+
+
+def _in_effect(recipe: Recipe) -> dict[str, Any]:
+    """Without the settings of a stage that does not run."""
+    idle = {name for name in recipe.STAGES if not recipe.stage(name).epochs}
+    return recipe.model_dump(exclude=idle | (recipe.second_stage_only() if recipe.STAGES[1] in idle else set()))
+
+
+def _run(plan: Plan, first: Recipe, full: Recipe) -> dict[str, Any]:
     from thoraxrl.policies.tasks import task_of
     from thoraxrl.runs.cluster import connected
+    from thoraxrl.runs.held_out import validation_overlap
     from thoraxrl.runs.page.writing import write_search_page
     from thoraxrl.runs.preflight import check_cluster, runs_at_once
     from thoraxrl.runs.search.results import write_results
     from thoraxrl.runs.search.tuner import run_trials
 
     search, folder, task = plan.search, plan.folder, task_of(first)
-    task.blueprint(task.env_maker("train")())  # Unusable data stops the search here, and not each trial in turn.
-    task.env_maker("validation")()
+    task.checked_blueprint()  # Unusable data stops the search here, and not each trial in turn.
+    for key in (key for key in search.varied_keys if key.partition(".")[0] in task.pinned):
+        raise UserError(f"The search varies {key}, and the environment has its own, so the trials would not differ.")
+    warn(*(warnings := [*_twins(plan), *(() if folder.search.exists() else validation_overlap(task))]))
     trials = (len(search.points()) if search.searcher != "optuna" else search.trials or 1) * len(search.seeds)
     with connected(first.hardware, folder.path):
         hardware = check_cluster(first, folder.path, at_once=trials)
-        write_text(folder.base, to_yaml(plan.base.model_dump(mode="json")))
-        write_text(folder.search, to_yaml(search.model_dump(mode="json")))
+        for file, settings in ((folder.base, plan.base), (folder.recipe, full), (folder.search, search)):
+            write_text(file, to_yaml(settings.model_dump(mode="json")))
         placed = replace(plan, base=plan.base.model_copy(update={"hardware": hardware}), at_once=runs_at_once(hardware))
         say(f"{trials} trials, {min(trials, placed.at_once)} at a time, ranked on validation {search.ranked_by}.")
         errors = run_trials(placed)
-    result = write_results(plan, errors)
+    result = write_results(plan, full, errors, warnings)
+    warn(*result["warnings"][len(warnings) :])
     write_search_page(folder, result, search.description)
     if not result["errors"]:
         shutil.rmtree(folder.shared_stages, ignore_errors=True)

@@ -10,7 +10,7 @@ import yaml
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike, read_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class _Loader(yaml.SafeLoader):
@@ -38,13 +38,25 @@ def parse_yaml(text: str, source: object) -> Any:
 
 
 def read_yaml(path: PathLike) -> dict[str, Any]:
+    return _read_with_version(path)[0]
+
+
+def read_stored_settings(path: PathLike) -> dict[str, Any]:
+    """The settings that a run or a search was made with. Its checkpoints fit no others."""
+    values, version = _read_with_version(path)
+    if version == 1 and isinstance(values.get("text"), dict):
+        values["text"].setdefault("count_by", "occurrence")
+    return values
+
+
+def _read_with_version(path: PathLike) -> tuple[dict[str, Any], int]:
     values = parse_yaml(read_text(Path(path).expanduser()), path)
     if not isinstance(values, dict):
         raise UserError(f"{path} must hold settings as 'name: value' lines.")
     version = values.pop("format_version", FORMAT_VERSION)
     if version not in range(1, FORMAT_VERSION + 1):
         raise UserError(f"{path} has format version {version}, which needs a newer thoraxrl.")
-    return values
+    return values, version
 
 
 def to_yaml(values: Mapping[str, Any]) -> str:

@@ -33,16 +33,16 @@ class StudyCollector:
         if study.id in self._studies:
             # Reported under training if either is there, where a copy of a test study would be a leak.
             split = min(self._studies[study.id].split, study.split, key="train".__ne__)
-            return self.reject(place, f"study '{study.id}' is listed twice", split)
+            return self.reject(place, f"study '{study.id}' is listed twice", split, study=study)
         if not (chosen := self._chosen_views(study.images, views)):
             self.gaps[f"studies with no {self._settings.views} view"] += 1
             return None
         if len(chosen) > MAX_VIEWS:
-            return self.reject(place, f"the study has more than {MAX_VIEWS} views", study.split)
+            return self.reject(place, f"the study has more than {MAX_VIEWS} views", study.split, study=study)
         try:
             images = tuple([self._finder.find(name) for _, name in chosen])
         except LookupError as error:
-            return self.reject(place, str(error), study.split)
+            return self.reject(place, str(error), study.split, study=study)
         report = study.report and self._checked_report(place, study.report, study.split)
         if report == "" and known_gaps:
             self.gaps[f"reports with no {self._settings.sections.replace('both', 'text')}"] += 1
@@ -50,12 +50,14 @@ class StudyCollector:
                 return None
         elif report == "":
             self.reject(place, "the report is empty", study.split, "report")
-        self._studies[study.id] = study._replace(images=images, report=report or None, view=chosen[0][0])
+        stated = tuple([view for view, _ in chosen]) if views else ()
+        self._studies[study.id] = study._replace(images=images, report=report or None, view=chosen[0][0], views=stated)
         return None
 
-    def reject(self, place: str, cause: str, split: str, need: Need | None = None) -> None:
+    def reject(self, place: str, cause: str, split: str, need: Need | None = None, study: Study | None = None) -> None:
         where = f"{self.source}, {place}" if place else self.source
-        self._problems.append(Problem(f"{where}: {cause}{'.' * (cause[-1] not in '.?')}", split, need))
+        message = f"{where}: {cause}{'.' * (cause[-1] not in '.?')}"
+        self._problems.append(Problem(message, split, need, study=study, position=len(self._studies)))
 
     def report(self, findings: str, impression: str) -> str:
         sections = {"findings": [findings], "impression": [impression], "both": [findings, impression]}

@@ -79,7 +79,7 @@ class TableReader(Reader):
             )
             study, views = self._with_images(study, rows)
         except LookupError as error:
-            return collector.reject(place, str(error), split)
+            return collector.reject(place, str(error), split, study=Study(id, "", ()))
         return collector.add(place, study, views if any(views) or "view" in roles else ())
 
     def _with_images(self, study: Study, rows: Sequence[Row]) -> tuple[Study, list[str]]:

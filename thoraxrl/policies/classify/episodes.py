@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from thoraxrl.envs.base import Info
 from thoraxrl.envs.batch import EnvBatch, Key, Outcome
@@ -31,6 +32,7 @@ class Episodes:
         self.observations, self._infos = envs.reset(keys)
         self.turns = 0
 
+    @torch.no_grad()
     def step(self, calls: np.ndarray) -> Turn:
         self.turns += 1
         if self.turns > MAX_EPISODE_LENGTH:

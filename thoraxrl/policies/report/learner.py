@@ -52,14 +52,14 @@ class ReportLearner(RolloutLearner):
     def rollout(self, work: Work) -> Rollout:
         observations, infos = self.envs.reset(work.keys)
         generators = self.generators(work)
-        rollout = Rollout(batch={"stage": work.stage})
+        rollout, findings = Rollout(batch={"stage": work.stage}), None
+        if self.network.caller is not None:
+            with torch.no_grad():
+                findings = torch.from_numpy(self.task.true_labels(infos, self.network.blueprint)).to(self.device)
 
         def choose_findings(features: Views) -> Tensor | None:
             """A reference is taught with its own findings. A sample is written, as in use, from the calls."""
-            if self.network.caller is None:
-                return None
-            findings = torch.from_numpy(self.task.true_labels(infos, self.network.blueprint)).to(self.device)
-            if work.stage == "cross_entropy":
+            if findings is None or work.stage == "cross_entropy":
                 return findings
             factors = torch.tensor([[random.uniform(*THRESHOLD_FACTORS)] for random in generators], device=self.device)
             calls = self.network.caller(features, self.recipe.decoding.finding_threshold * factors) > 0.5
@@ -107,14 +107,15 @@ class ReportLearner(RolloutLearner):
         rollout: Rollout,
     ) -> tuple[Written, np.ndarray]:
         """Sample reports, play them into the environments, and weigh each by its advantage."""
-        stage, steps = self.recipe.policy_gradient, self.recipe.text.max_tokens
+        stage, steps = self.recipe.policy_gradient, self.network.blueprint.text.token_limit
         noise = np.stack([random.random((stage.samples, steps)) for random in generators])
         if stage.baseline == "greedy":
             noise = np.pad(noise, ((0, 0), (0, 1), (0, 0)), constant_values=GREEDY)
         calls = rollout.batch.get("calls")
         with self.compute.autocast():
             written = sample(self.network, encoded, noise, calls)
-        rewards = self.envs.play(*written)
+        with torch.no_grad():  # as in validation
+            rewards = self.envs.play(*written)
         weights = advantages(rewards, stage.baseline)
         weights = evened(weights) if stage.even_advantages else weights
         tokens, lengths = (part[:, : stage.samples] for part in written)
@@ -135,7 +136,7 @@ class ReportLearner(RolloutLearner):
         return Written(*both), np.column_stack([weights, references])
 
     def _references(self, infos: Sequence[Info]) -> Written:
-        steps = self.recipe.text.max_tokens
+        steps = self.network.blueprint.text.token_limit
         targets = [target_of(info)[:steps] for info in infos]
         tokens = np.stack([np.pad(target, (0, steps - len(target)), constant_values=END) for target in targets])
         return Written(tokens[:, None], np.array([[len(target)] for target in targets]))

@@ -7,31 +7,41 @@ from itertools import accumulate, compress, takewhile
 
 from thoraxrl.agents.caller import CALLED, FINDINGS
 from thoraxrl.agents.settings import UsableSentence
+from thoraxrl.data.references import some_of
 from thoraxrl.data.settings import TextSettings
+from thoraxrl.data.studies import Study
 from thoraxrl.data.text import sentences_of, tokenise
 from thoraxrl.metrics.coherence import faults
 from thoraxrl.metrics.findings.labeller import Labeller
 from thoraxrl.metrics.findings.rules import statements
 
-MOST_REPORTS = 20_000
 MOST_WORDS = 20_000  # The grammar holds a row as long as the vocabulary for each.
 WAYS_TO_NAME_A_FINDING = 30
 # Where fewer of the sentences recur, reports are free text, and too few stock sentences would cripple the writer.
 LEAST_COVERAGE = 0.25
 REDACTION = re.compile(r"xxx|__")
+# A rare finding may be worded differently for every patient who has it. These are nobody's words.
+PLAIN_STATEMENTS = {
+    tuple(tokenise(name)) for name in (*FINDINGS, "opacity", "nodule", "effusion", "pleural thickening", "catheter")
+}
 
 
 def usable_sentences(
-    reports: Sequence[str], text: TextSettings, vocabulary: Sequence[str], labeller: Labeller
+    studies: Sequence[Study], text: TextSettings, vocabulary: Sequence[str], labeller: Labeller
 ) -> list[UsableSentence]:
-    """Those that recur, and for a finding that has few of those, its shortest others."""
-    some = reports[:: 1 + len(reports) // MOST_REPORTS]
-    counts = Counter(each for report in some for each in sentences_of(tokenise(report, text.protocol)))
+    """Those written of several patients. They are stored with the model, so none may be one patient's own."""
+    some, by_patient = some_of(studies), text.count_by == "patient"
+    said = [(s.patient, each) for s in some for each in sentences_of(tokenise(s.report or "", text.protocol))]
+    occurrences = Counter(each for _, each in said)
+    counts = Counter(each for _, each in set(said)) if by_patient else occurrences
     known = {word for word in vocabulary if not REDACTION.search(word)}
-    sound = [each for each in counts if known.issuperset(each) and len(each) < text.max_tokens and not faults(each)]
+    candidates = {each for each in counts if counts[each] > 1} | PLAIN_STATEMENTS if by_patient else counts
+    sound = [
+        each for each in candidates if known.issuperset(each) and len(each) < text.token_limit and not faults(each)
+    ]
     sound.sort(key=lambda each: (-counts[each], len(each), each))
     recurring = [each for each in sound if counts[each] > 1]
-    if sum(map(counts.__getitem__, recurring)) < LEAST_COVERAGE * counts.total():
+    if sum(map(occurrences.__getitem__, recurring)) < LEAST_COVERAGE * len(said):
         return []
     named = dict(zip(sound, labeller.named([" ".join(each) for each in sound])[:, CALLED], strict=True))
     alone = ([each for each in sound if named[each][n] and named[each].sum() == 1] for n in range(len(FINDINGS)))

@@ -2,23 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
 from thoraxrl import plugins
-from thoraxrl.agents.caller import CALLED
+from thoraxrl.agents.caller import CALLED, FINDINGS
 from thoraxrl.agents.compute import Compute
 from thoraxrl.agents.decoding import report_on
 from thoraxrl.agents.settings import GuideBlueprint, WriterBlueprint
 from thoraxrl.agents.writer import Writer
+from thoraxrl.data.references import fitted_text, some_of, training_text
+from thoraxrl.data.settings import TextSettings
+from thoraxrl.data.studies import Dataset, Need
 from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.envs import REPORT_ENV_ID
 from thoraxrl.envs.base import Info
 from thoraxrl.envs.batch import EnvBatch, Key
 from thoraxrl.envs.contract import check_report_env
 from thoraxrl.envs.making import find_spec
+from thoraxrl.envs.report import ReportEnv
 from thoraxrl.envs.rewards import RewardTerm
 from thoraxrl.errors import UserError
 from thoraxrl.metrics.findings.labeller import Labeller, make_labeller
@@ -53,23 +58,51 @@ class ReportTask(Task[ReportRecipe, WrittenReport]):
         for name in self.recipe.reward.weights:
             plugins.find("rewards", name, RewardTerm)
 
+    @cached_property
+    def text(self) -> TextSettings:
+        """With `max_tokens` fitted to the data, and to the time that the environment allows."""
+        text = TextSettings.parse(self.pinned.get("text") or self.recipe.text)
+        if text.max_tokens is not None:
+            return text
+        longest = (fitted_text(self.dataset, text) if self.dataset else text).token_limit
+        return text.model_copy(update={"max_tokens": min(longest, find_spec(self.env_id).max_episode_steps or longest)})
+
     def blueprint(self, env: gymnasium.Env) -> WriterBlueprint:
         recipe = self.recipe
-        check_report_env(env, recipe.images.size)
+        check_report_env(env, recipe.images.size, self.text.token_limit)
         vocabulary, sentences = list(env.get_wrapper_attr("vocabulary")), []
         if recipe.writer.whole_sentences and self.dataset:
-            reports = [study.report or "" for study in self.dataset.split("train", "report")]
-            sentences = usable_sentences(reports, recipe.text, vocabulary, self._labeller)
+            sentences = usable_sentences(self.studies("train"), self.text, vocabulary, self._labeller)
         return WriterBlueprint(
             images=recipe.images,
             backbone=recipe.backbone,
             writer=recipe.writer,
             decoding=recipe.decoding,
-            text=recipe.text,
+            text=self.text,
             guide=guide_blueprint(recipe),
             vocabulary=vocabulary,
             sentences=sentences,
         )
+
+    def warnings(self, blueprint: WriterBlueprint) -> Iterator[str]:
+        yield from super().warnings(blueprint)
+        text, studies = blueprint.text, self.studies("train")
+        lengths = training_text(self.dataset, text.protocol).lengths if self.dataset else []
+        if cut := sum(length > text.token_limit for length in lengths):
+            yield (
+                f"text.max_tokens is {text.token_limit}, so {cut} of the {len(lengths)} training reports are cut "
+                f"short. The longest has {max(lengths)} tokens."
+            )
+        if studies and (text.count_by != "patient" or text.min_count == 1):
+            yield "With this text.count_by or text.min_count, the model can hold words from one patient's reports."
+        if blueprint.writer.whole_sentences and not blueprint.sentences:
+            cause = "too few sentences are shared between patients" if studies else "the environment has no data set"
+            yield f"writer.whole_sentences has no effect, since {cause}. The writer chooses freely, word by word."
+        elif blueprint.writer.calls_findings and blueprint.sentences:
+            found = self._labeller.named([study.report or "" for study in some_of(studies)])[:, CALLED].sum(0)
+            sayable = {name for sentence in blueprint.sentences for name in sentence.asserts}
+            if unsayable := [name for name in compress(FINDINGS, found) if name not in sayable]:
+                yield f"Too few patients share words for these, so they are never reported: {', '.join(unsayable)}."
 
     @cached_property
     def _labeller(self) -> Labeller:
@@ -93,15 +126,22 @@ class ReportTask(Task[ReportRecipe, WrittenReport]):
             "distinct_reports": len(set(map(tuple, reports))),
         }
 
-    def _env_arguments(self, split: str, blueprint: WriterBlueprint | None) -> dict[str, Any]:
-        arguments = {"text": self.recipe.text, "reward": self.recipe.reward}
-        return arguments | {"vocabulary": blueprint.vocabulary} if blueprint else arguments
+    def _need(self, dataset: Dataset) -> Need:
+        return ReportEnv.needs(dataset)
+
+    def _env_arguments(self, blueprint: WriterBlueprint | None) -> dict[str, Any]:
+        return {"text": self.recipe.text, "reward": self.recipe.reward}
+
+    def _fixed_arguments(self, blueprint: WriterBlueprint | None) -> dict[str, Any]:
+        return {"text": blueprint.text, "vocabulary": blueprint.vocabulary} if blueprint else {"text": self.text}
 
     def _assess(
         self, network: Writer, envs: EnvBatch, keys: Sequence[Key], compute: Compute, stage: str
     ) -> list[WrittenReport]:
         observations, infos = envs.reset(keys)
-        written = report_on(network, observe(envs, observations, compute), self.recipe.decoding)
+        views = observe(envs, observations, compute)
+        with compute.autocast():
+            written = report_on(network, views, self.recipe.decoding)
         rewards = envs.play(*written)[:, 0].tolist()
         vocabulary, records = Vocabulary(network.blueprint.vocabulary), []
         for key, info, tokens, reward in zip(keys, infos, written.tokens[:, 0], rewards, strict=True):

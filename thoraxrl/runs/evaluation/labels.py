@@ -11,7 +11,6 @@ import numpy as np
 from thoraxrl.agents.heat_maps import label_maps
 from thoraxrl.data.studies import Box, label_key
 from thoraxrl.data.tables import write_table
-from thoraxrl.envs.classify import LabelTargets
 from thoraxrl.metrics.bootstrap import interval, resample, shuffles, value
 from thoraxrl.metrics.label_scores import Answers, LabelScores
 from thoraxrl.policies.classify.task import stacked
@@ -38,7 +37,10 @@ class LabelEvaluation:
         return self._names, self._targets.tolist()
 
     def summary(self, with_meteor_1_5: bool) -> dict[str, Any]:
-        patients, prevalence = self._reading.patients, np.broadcast_to(self._prevalence(), self._targets.shape)
+        patients, (source, split) = self._reading.patients, self._reading.control_source
+        prevalence = np.broadcast_to(
+            source.prevalence(self._reading.model.network.blueprint, split), self._targets.shape
+        )
         # Calling everything present is the constant with the best F1.
         constant = Answers(prevalence, np.ones(prevalence.shape, bool), prevalence)
         systems = {
@@ -84,17 +86,6 @@ class LabelEvaluation:
             label_maps(model.network, pixels, [shown], model.head)[0],
             called[shown],
         )
-
-    def _prevalence(self) -> np.ndarray:
-        source = self._reading.control_source()
-        if source.dataset is None:
-            targets = np.stack([info["targets"] for info in self._reading.sampled_infos("train")])
-        else:
-            of = LabelTargets(source.dataset, self._names, source.recipe.uncertain, source.recipe.labeller)
-            targets = np.stack(
-                [of(study) for study in source.dataset.studies if study.split == "train" and of.has(study)]
-            )
-        return (targets > 0).sum(0) / np.maximum((targets >= 0).sum(0), 1)
 
     def _subgroups(self) -> dict[str, Any]:
         members: dict[tuple[str, str], list[int]] = defaultdict(list)

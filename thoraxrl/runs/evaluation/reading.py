@@ -1,5 +1,6 @@
 """Running a stored model over one split."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,32 +11,47 @@ from thoraxrl.agents.compute import Compute
 from thoraxrl.data.images import decode_images
 from thoraxrl.data.settings import Protocol
 from thoraxrl.data.studies import SPLITS, Study
-from thoraxrl.envs.batch import EnvBatch, Key
 from thoraxrl.errors import UserError, suggest
 from thoraxrl.files import PathLike
-from thoraxrl.policies.model_files import StoredModel, load_model
+from thoraxrl.policies.model_files import StoredModel, load_model, read_seen_images
 from thoraxrl.policies.observing import open_envs
 from thoraxrl.policies.recipe import Recipe
 from thoraxrl.policies.task import Task
 from thoraxrl.policies.tasks import task_of
 from thoraxrl.progress import track
 from thoraxrl.runs.config import Overrides, layered, parse_overrides, placement_flags
-from thoraxrl.runs.evaluation.held_out import require_held_out
 from thoraxrl.runs.folder import RunFolder
+from thoraxrl.runs.held_out import keep_held_out
+from thoraxrl.runs.seen_images import with_copies
 
 CHANGEABLE = ("data.", "decoding.", "hardware.", "env.", "uncertain", "labeller")
-FOR_ANY_DATA = {"sections", "validation_fraction", "test_fraction", "split_seed", "limit"}
+FOR_ANY_DATA = {"sections", "views", "validation_fraction", "test_fraction", "split_seed"}
+DRAWING_SPLITS = {"data.validation_fraction", "data.test_fraction", "data.split_seed"}
+IMAGES_COMPARED = 8
 
 
 @dataclass
-class Reading:
-    """What a model answered for each study of a split."""
+class Subject:
+    """A stored model, and the data that it is to be scored on."""
 
     folder: RunFolder
-    task: Any
-    trained_on: Task[Any, Any]
-    """The task with the run's own data. It is `task` unless other data was named."""
+    trained: Recipe
     model: StoredModel
+    task: Any
+    own_data: bool
+    changes: dict[str, Any]
+    warnings: list[str]
+
+    @property
+    def data(self) -> str | None:
+        """None where the environment has no data set."""
+        return self.task.dataset and (self.task.recipe.data.path or str(self.task.dataset.source))
+
+
+@dataclass
+class Reading(Subject):
+    """What a model answered for each study of a split."""
+
     split: str
     protocol: Protocol | None
     records: list[Any]
@@ -55,61 +71,78 @@ class Reading:
             return None
         return torch.from_numpy(decode_images(study.images, self.task.recipe.images.size)).to(self.device)
 
-    def control_source(self) -> Task[Any, Any]:
-        """A constant answer is made from this data's training split or, if it has none, from the run's."""
-        has_training = not self.task.dataset or any(study.split == "train" for study in self.task.dataset.studies)
-        return self.task if has_training else self.trained_on
+    @cached_property
+    def control_source(self) -> tuple[Any, str]:
+        """The task and the split that a constant answer is made from: training studies, wherever there are some."""
+        if self.task.dataset is None or self.task.studies("train"):
+            return self.task, "train"
+        with suppress(UserError):
+            if (trained_on := task_of(self.trained)).studies("train"):
+                return trained_on, "train"
+        self.warnings.append("There are no training studies at hand, so the constant answer is fitted to those scored.")
+        return self.task, self.split
 
-    def sampled_infos(self, split: str) -> list[dict[str, Any]]:
-        """For an environment with no data set: what it says at the start of some episodes."""
-        envs = EnvBatch(self.task.env_maker(split, self.model.network.blueprint))
-        batches: list[list[Key]] = self.task.assessment_batches(envs, split)
-        return [info for keys in batches for info in envs.reset(keys)[1]]
 
-
-def open_run(
-    run: PathLike, data: PathLike | None, split: str, changes: dict[str, Any]
-) -> tuple[RunFolder, Task[Any, Any], Task[Any, Any], StoredModel]:
-    """The run's folder, its task on the data to be scored, its task as it was trained, and its model."""
+def open_run(run: PathLike, data: PathLike | None, split: str, changes: dict[str, Any]) -> Subject:
     if split not in SPLITS:
         raise UserError(f"There is no split '{split}'. {suggest(split, SPLITS)}")
-    folder = RunFolder(run)
-    trained = folder.read_recipe()
+    folder, changes = RunFolder(run), dict(changes)
+    trained, data = folder.read_recipe(), changes.pop("data.path", data)
     for key in changes:
         if not key.startswith(CHANGEABLE):
             raise UserError(f"'{key}' is fixed by training. These can change: {', '.join(CHANGEABLE)}")
+    model = load_model(folder.path)
     # Neither the device that trained it nor its guide's run need be on this machine.
     values, here = trained.model_dump(exclude={"guide"}), {"hardware.device": "auto", **placement_flags(data)}
     as_trained = layered(trained.task, values, here)
-    own_data = as_trained.data.path == trained.data.path or _same_studies(as_trained, folder)
-    if not own_data:
+    own_data = as_trained.data.path == trained.data.path or _is_moved(as_trained, folder)
+    warnings = list(model.trained_on.warnings if model.trained_on else ())
+    if own_data:
+        task = task_of(layered(trained.task, values, here, changes))
+    else:
         values["data"] = trained.data.model_dump(include=FOR_ANY_DATA)
-    task = task_of(layered(trained.task, values, here, changes))
-    if task.dataset and split != "train":
-        require_held_out(task.dataset, split, folder)
-    return folder, task, task if own_data else task_of(trained), load_model(folder.path)
+        whole_as = split if DRAWING_SPLITS.isdisjoint(changes) else None
+        task = _on_other_data(layered(trained.task, values, here, changes), whole_as, warnings)
+    warnings += keep_held_out(task, split, folder, own_data)
+    if task.dataset and (limit := task.recipe.data.limit) == len(task.studies(split)):
+        warnings.append(f"data.limit is {limit}. To score the whole split, add --set data.limit=null.")
+    if task.dataset and not own_data and split not in task.dataset.given_splits:
+        warnings.append(f"The data names no {split} split, so one was drawn from its training patients.")
+    return Subject(folder, trained, model, task, own_data, changes, warnings)
 
 
-def _same_studies(recipe: Recipe, folder: RunFolder) -> bool:
-    """Whether the data is the run's own, moved. Only then do the run's column names and label choices apply."""
+def _is_moved(recipe: Recipe, folder: RunFolder) -> bool:
+    """Whether it is the run's own data, moved. Only then do the run's columns, labels, limit and splits apply."""
     try:
-        dataset = task_of(recipe).dataset
+        if (dataset := (task := task_of(recipe)).dataset) is None or not folder.lists(dataset):
+            return False
+        # Two tables of one length may well number their studies alike.
+        some, seen = task.studies("train")[:IMAGES_COMPARED], read_seen_images(folder.path)
+        return seen is None or bool(with_copies(some, recipe.images.size, seen["train"]))
     except UserError:
         return False
-    return dataset is not None and [(s.id, s.patient, s.split) for s in dataset.studies] == folder.read_splits()
+
+
+def _on_other_data(recipe: Recipe, whole_as: str | None, warnings: list[str]) -> Task[Any, Any]:
+    if recipe.data.views in ("frontal", "lateral"):
+        with_all = task_of(layered(recipe.task, recipe.model_dump(), {"data.views": "all"}), whole_as)
+        if with_all.dataset and with_all.dataset.max_views == 1 and not any(s.view for s in with_all.dataset.studies):
+            warnings.append(f"The data does not say which view each image is. They are taken as {recipe.data.views}.")
+            return with_all
+    return task_of(recipe, whole_as)
 
 
 def read_split(
     run: PathLike, data: PathLike | None, split: str, protocol: Protocol | None, overrides: Overrides | None
 ) -> Reading:
-    folder, task, trained_on, model = open_run(run, data, split, parse_overrides(overrides))
-    recipe = task.recipe
+    subject = open_run(run, data, split, parse_overrides(overrides))
+    task, recipe = subject.task, subject.task.recipe
     if protocol and recipe.task != "report":
-        raise UserError(f"{folder.path} is a classifier, and --protocol is about reports.")
+        raise UserError(f"{subject.folder.path} is a classifier, and --protocol is about reports.")
     compute = Compute.choose(recipe.hardware.device, recipe.hardware.precision)
-    network = model.network.to(compute.device)
+    network = subject.model.network.to(compute.device)
     frozen = network.backbone if recipe.backbone.frozen else None
-    envs = open_envs(task.env_maker(split, network.blueprint), compute, frozen)
-    batches = task.assessment_batches(envs, split)
-    records = task.assess(network, envs, track(batches, f"Reading the {split} split", len(batches)), compute)
-    return Reading(folder, task, trained_on, model, split, protocol, records, compute.device)
+    with open_envs(task.env_maker(split, network.blueprint).for_scoring, compute, frozen) as envs:
+        batches = task.assessment_batches(envs, split)
+        records = task.assess(network, envs, track(batches, f"Reading the {split} split", len(batches)), compute)
+    return Reading(**vars(subject), split=split, protocol=protocol, records=records, device=compute.device)

@@ -5,14 +5,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from thoraxrl.agents.heat_maps import sentence_maps
-from thoraxrl.data.references import make_reference, training_vocabulary
+from thoraxrl.agents.heat_maps import finding_maps
+from thoraxrl.data.references import make_reference, some_of, training_vocabulary
 from thoraxrl.data.settings import TextSettings
 from thoraxrl.data.tables import write_table
-from thoraxrl.data.text import readable, sentences_of, tokenise
+from thoraxrl.data.text import readable, tokenise
 from thoraxrl.data.vocabulary import Vocabulary
+from thoraxrl.envs.batch import EnvBatch
 from thoraxrl.errors import UserError
 from thoraxrl.metrics.bootstrap import resample, shuffles
 from thoraxrl.metrics.constant import best_constant_report
@@ -25,21 +24,26 @@ from thoraxrl.runs.evaluation.summary import summarise
 from thoraxrl.runs.page.cases import Case, pick_cases
 
 DECIDING = ("finding_f1", "rouge_l")
-MOST_TRAINING_REPORTS = 20_000
 
 
 class ReportEvaluation:
     def __init__(self, reading: Reading) -> None:
         self._reading, recipe, records = reading, reading.task.recipe, reading.records
         self._labeller, self._originals = make_labeller(recipe.labeller), [record.original for record in records]
-        self._text, self._vocabulary = recipe.text, Vocabulary(reading.model.network.blueprint.vocabulary)
+        self._blueprint = reading.model.network.blueprint
+        self._text, self._vocabulary = self._blueprint.text, Vocabulary(self._blueprint.vocabulary)
         self.reports, self.references = [r.words for r in records], [r.reference for r in records]
-        if reading.protocol not in (None, recipe.text.protocol):
+        if reading.protocol in (None, self._text.protocol):
+            if reading.task.dataset and self._text.protocol == "published":
+                self._vocabulary = training_vocabulary(reading.task.dataset, self._text, self._vocabulary.words)
+        else:
             # Under another protocol than its own, the model's readable report is cleaned like any other.
-            if (dataset := reading.control_source().dataset) is None:
-                raise UserError(f"The {reading.protocol} protocol needs a data set, and this run has none.")
             self._text = TextSettings.parse({"protocol": reading.protocol})
-            self._vocabulary = training_vocabulary(dataset, self._text)
+            if reading.protocol == "published":
+                source, split = reading.control_source
+                if source.dataset is None or split != "train":
+                    raise UserError("The published protocol counts the words of a training split, and there is none.")
+                self._vocabulary = training_vocabulary(source.dataset, self._text)
             self.reports = [tokenise(readable(words), self._text.protocol) if words else [] for words in self.reports]
             self.references = self._as_references(self._originals)
 
@@ -83,11 +87,7 @@ class ReportEvaluation:
         case = Case(
             record.study, f"ROUGE-L {self.system.each['rouge_l'][number]:.2f}", record.original, readable(record.words)
         )
-        if sentences := list(sentences_of(record.words)):
-            # The first sentence that names a finding, or else the first.
-            shown = int(np.argmax(self._labeller.named([" ".join(each) for each in sentences])[:, 1:].any(1)))
-            ids = [Vocabulary(writer.blueprint.vocabulary).encode(each) for each in sentences[: shown + 1]]
-            case.heat, case.heat_of = sentence_maps(writer, pixels, ids)[-1], readable(sentences[shown])
+        case.heat_of, case.heat = next(iter(finding_maps(writer, pixels, record.words, self._labeller)), ("", None))
         return case
 
     def _scores(self, reports: Reports) -> ReportScores:
@@ -98,12 +98,13 @@ class ReportEvaluation:
 
     def _constant_report(self) -> list[str]:
         """Chosen on the validation split, unless that is being scored or does not exist."""
-        training = self._references_of("train")
+        training = self._references_of(self._reading.control_source[1])
         validation = self._references_of("validation") if self._reading.split != "validation" else []
         return best_constant_report(training, validation or training)
 
     def _references_of(self, split: str) -> list[list[str]]:
-        if (dataset := self._reading.control_source().dataset) is None:
-            return [reference_of(info, self._vocabulary) for info in self._reading.sampled_infos(split)]
-        reports = [study.report for study in dataset.studies if study.split == split and study.report]
-        return self._as_references(reports[:: 1 + len(reports) // MOST_TRAINING_REPORTS])
+        if (task := self._reading.control_source[0]).dataset is not None:
+            return self._as_references([study.report for study in some_of(task.studies(split)) if study.report])
+        with EnvBatch(task.env_maker(split, self._blueprint)) as envs:
+            infos = [info for keys in task.assessment_batches(envs, split) for info in envs.reset(keys)[1]]
+        return [reference_of(info, self._vocabulary) for info in infos]

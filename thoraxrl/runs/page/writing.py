@@ -18,11 +18,17 @@ PAGE = "report.html"
 
 
 def write_run_page(
-    run: RunFolder, result: Mapping[str, Any] | None = None, plots: Sequence[Plot] = (), cases: Any = None
+    run: RunFolder,
+    result: Mapping[str, Any] | None = None,
+    plots: Sequence[Plot] = (),
+    cases: Any = None,
+    into: Path | None = None,
 ) -> None:
     history = run.read_history()
     _write(
-        run.path,
+        into or run.path,
+        title=run.path.name,
+        warnings=(result or {}).get("warnings", ()),
         verdict=result["verdict"] if result else "Run thoraxrl evaluate to add scores, controls and studies.",
         constant_report=(result or {}).get("constant_report"),
         curves=[learning_curves(history)] if history else [],
@@ -39,6 +45,8 @@ def write_search_page(folder: SearchFolder, result: Mapping[str, Any], descripti
     tables, settings = list(search_tables(result)), folder.search.read_text("utf-8")
     _write(
         folder.path,
+        title=folder.path.name,
+        warnings=result["warnings"],
         verdict=description,
         constant_report=None,
         curves=[],
@@ -52,4 +60,4 @@ def write_search_page(folder: SearchFolder, result: Mapping[str, Any], descripti
 def _write(folder: Path, **values: Any) -> None:
     template = files(__package__).joinpath("page.html").read_text("utf-8")
     page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
-    write_text(folder / PAGE, page.render(title=folder.name, **values))
+    write_text(folder / PAGE, page.render(**values))

@@ -34,10 +34,13 @@ class TrialFolder(RunFolder):
         file = self.path / "trial.json"
         if not file.exists():
             return None
-        values = json.loads(file.read_bytes())
-        if values.pop("format_version") > FORMAT_VERSION:
-            raise UserError(f"{file} was written by a newer thoraxrl.")
-        return TrialRecord(**values)
+        try:
+            values = json.loads(file.read_bytes())
+            if values.pop("format_version") > FORMAT_VERSION:
+                raise UserError(f"{file} was written by a newer thoraxrl.")
+            return TrialRecord(**values)
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{file} is damaged: {error}. Delete its folder, and the trial is run again.") from None
 
     def write_record(self, record: TrialRecord) -> None:
         write_text(self.path / "trial.json", json.dumps({"format_version": FORMAT_VERSION, **asdict(record)}))
@@ -48,8 +51,9 @@ class SearchFolder(OutputFolder):
         super().__init__(path)
         self.search, self.base = self.path / "search.yaml", self.path / "base.yaml"
         self.best, self.table, self.plot = (self.path / name for name in ("best.yaml", "results.csv", "results.png"))
+        self.recipe = self.path / "recipe.yaml"
+        """The settings without those that are only for the search. best.yaml is made from it."""
         self.shared_stages = self.path / "shared-stages"
-        self.scratch = self.path / ".partial-tune"  # Tune's own pickles, which we never read back
 
     def trial(self, name: str) -> TrialFolder:
         return TrialFolder(self.path / "trials" / name)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from thoraxrl.envs.making import Registrations
 from thoraxrl.policies.recipe import Recipe
 from thoraxrl.policies.settings import HardwareSettings
 from thoraxrl.runs.config import layered
@@ -14,10 +15,12 @@ from thoraxrl.runs.search.space import VARIANT, Point, Search, Variant
 class Plan:
     search: Search
     base: Recipe
+    """What every trial starts from."""
     folder: SearchFolder
     given_hardware: HardwareSettings
     """As the user set it. That of `base` has this cluster's shares filled in."""
     at_once: int = 1
+    registrations: Registrations | None = None
 
     def stored(self, recipe: Recipe) -> Recipe:
         return recipe.model_copy(update={"hardware": self.given_hardware})
@@ -25,13 +28,19 @@ class Plan:
     def variant(self, point: Point) -> Variant:
         return self.search.variants.get(point.get(VARIANT, ""), Variant())
 
-    def recipes(self, point: Point, seed: int, name: str = "") -> list[Recipe]:
-        """The runs of the trial `name`, in order. Each starts from the one before, and the last is the trial's own."""
+    def recipes(self, point: Point, seed: int, name: str = "", base: Recipe | None = None) -> list[Recipe]:
+        """The runs of the trial `name`, in order. Each starts from the one before, and the last is the trial's own.
+
+        With another `base`, they are that recipe's runs at this point, and take nothing else from the search.
+        """
         variant, values = self.variant(point), {key: value for key, value in point.items() if key != VARIANT}
+        # A model from before the trials began to differ would say nothing of their difference.
+        picking = {"select_from": "last_stage"} if base is None and self._varies_second_stage else {}
         recipes = []
         for number, changes in enumerate((*variant.before, variant.set)):
             chain = {"init_from.run": str(self.folder.trial(name).earlier(number).path)} if number else {}
-            recipes.append(layered(self.base.task, self.base.model_dump(), values, changes, {"seed": seed, **chain}))
+            layers = (picking, values, changes, {"seed": seed, **chain})
+            recipes.append(layered(self.base.task, (base or self.base).model_dump(), *layers))
         return recipes
 
     @property
@@ -44,10 +53,18 @@ class Plan:
         alike = all(map(self._second_stage_only, self.search.varied_keys))
         return self.base.stage(self.base.STAGES[0]).epochs if alike or self.base.task == "classify" else 0
 
-    def best_score(self, history: list[dict[str, Any]]) -> float | None:
+    def best_score(self, point: Point, history: list[dict[str, Any]]) -> float | None:
         """The score of the model that a trial with this history keeps."""
-        scores = (entry["validation"][self.search.ranked_by] for entry in history if entry["stage"] != "priors")
+        recipe = self.recipes(point, 0)[-1]
+        stages = [name for name in recipe.STAGES if recipe.stage(name).epochs and name != "priors"]
+        counted = stages[-1:] if recipe.select_from == "last_stage" else stages
+        scores = (entry["validation"][self.search.ranked_by] for entry in history if entry["stage"] in counted)
         return max(scores, default=None)
+
+    @property
+    def _varies_second_stage(self) -> bool:
+        """An environment's options count, since they may be those of its reward."""
+        return any(key.partition(".")[0] in (self.base.STAGES[1], "reward", "env") for key in self.search.varied_keys)
 
     def _second_stage_only(self, key: str) -> bool:
         return key.partition(".")[0] in self.base.second_stage_only()

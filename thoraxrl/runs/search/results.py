@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 from thoraxrl.data.tables import write_table
 from thoraxrl.errors import TrainingError
 from thoraxrl.files import atomically, write_text
+from thoraxrl.policies.model_files import has_model, read_trained_on
+from thoraxrl.policies.recipe import Recipe
 from thoraxrl.runs.search.folder import TrialFolder, TrialRecord
 from thoraxrl.runs.search.plan import Plan
 from thoraxrl.runs.search.space import Dimension, point_name
@@ -22,30 +24,40 @@ PANELS_ACROSS = 3
 OF_THIS_CLUSTER = {"address", "learners", "gpus_per_learner", "cpus_per_learner"}
 
 
-def write_results(plan: Plan, errors: list[str]) -> dict[str, Any]:
+def write_results(plan: Plan, full: Recipe, errors: list[str], warnings: list[str]) -> dict[str, Any]:
+    """`full` is the recipe that best.yaml gives the winning values."""
     groups = defaultdict(list)
     for folder, record in plan.folder.trials():
         groups[point_name(record.point)].append((folder, record))
     rows = sorted((_row(plan, trials) for trials in groups.values()), key=_rank)
     causes = [row["cause"] for row in rows if row["cause"]] + errors
-    if not rows or rows[0]["mean"] is None:
-        raise TrainingError(f"No trial gave a model. {causes[0] if causes else ''}")
+    if not rows or rows[0]["mean"] is None or rows[0]["status"] == "failed":
+        raise TrainingError(f"No point gave a model with every seed. {causes[0] if causes else ''}")
     _write_table(plan, rows)
     _plot(plan, [row for row in rows if row["mean"] is not None])
-    folder, record = groups[point_name(rows[0]["point"])][0]
-    best = plan.stored(plan.recipes(record.point, record.seed, folder.path.name)[-1])
+    folder, record = min(groups[point_name(rows[0]["point"])], key=lambda trial: trial[1].seed)
+    best = plan.stored(plan.recipes(record.point, record.seed, folder.path.name, full)[-1])
     write_text(plan.folder.best, to_yaml(best.model_dump(mode="json", exclude={"hardware": OF_THIS_CLUSTER})))
     result = {"out": str(plan.folder.path), "metric": plan.search.ranked_by, "best": rows[0]["point"]}
-    return {**result, "points": rows, "errors": causes}
+    warnings = list(
+        dict.fromkeys([*warnings, *(each for folder, _ in plan.folder.trials() for each in _warnings(folder))])
+    )
+    return {**result, "points": rows, "errors": causes, "warnings": warnings}
+
+
+def _warnings(trial: TrialFolder) -> list[str]:
+    trained_on = read_trained_on(trial.path) if has_model(trial.path) else None
+    return trained_on.warnings if trained_on else []
 
 
 def _row(plan: Plan, trials: list[tuple[TrialFolder, TrialRecord]]) -> Row:
     records, paper = [record for _, record in trials], plan.variant(trials[0][1].point).paper
+    scores = (plan.best_score(r.point, folder.read_history()) for folder, r in trials if r.status != "failed")
     statuses = {record.status for record in records}
     names = dict.fromkeys([*(name for record in records for name in record.figures), *paper])
     return {
         "point": records[0].point,
-        **_over_seeds(plan.best_score(folder.read_history()) for folder, record in trials if record.status != "failed"),
+        **_over_seeds(scores),
         "figures": {n: {**_over_seeds(r.figures.get(n) for r in records), "paper": paper.get(n)} for n in names},
         "status": next(status for status in ("failed", "stopped", "finished") if status in statuses),
         "cause": next((record.cause for record in records if record.cause), ""),
@@ -60,7 +72,7 @@ def _over_seeds(values: Iterable[float | None]) -> Row:
 
 def _rank(row: Row) -> tuple[bool, bool, float]:
     """A point that failed with any seed cannot win on the strength of its luckier ones."""
-    return row["mean"] is None, row["status"] == "failed", -(row["mean"] or 0)
+    return row["status"] == "failed", row["mean"] is None, -(row["mean"] or 0)
 
 
 def _cell(value: Any) -> Any:

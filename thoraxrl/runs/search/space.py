@@ -82,6 +82,7 @@ class Search(Settings):
     task: Literal["report", "classify"]
     description: str = ""
     set: dict[str, Any] = Field({}, description="Settings that every trial has.")
+    while_searching: dict[str, Any] = Field({}, description="Settings that every trial has, and best.yaml has not.")
     space: dict[str, Dimension] = Field({})
     variants: dict[str, Variant] = Field({})
     measure: list[Literal["test", "few_shot", "old_and_new", "attention"]] = Field([])

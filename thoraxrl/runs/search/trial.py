@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock
 from ray.tune import Trainable
 
-from thoraxrl.errors import TrainingError, UserError
+from thoraxrl.errors import cause_of
 from thoraxrl.runs.folder import RunFolder
 from thoraxrl.runs.search.folder import TrialRecord
 from thoraxrl.runs.search.plan import Plan
@@ -42,10 +42,11 @@ class Trial(Trainable):
         self._stack.enter_context(FileLock(self._folder.path / ".lock"))  # Optuna may draw a point twice.
         _, point, seed = trial_identity(config, plan)
         self._record = replace(self._folder.read_record() or TrialRecord(point, seed), point=point)
-        if self._record.status == "failed":
+        self._history = self._folder.read_history()
+        # A history with epochs missing cannot be ranked, whatever the record says.
+        if self._record.status == "failed" or len(self._history) < plan.recipes(point, seed)[-1].total_epochs:
             self._record = replace(self._record, status="stopped", cause="")
         self._folder.write_record(self._record)
-        self._history = self._folder.read_history()
         # Under PBT the past may be another trial's, and the scheduler needs none of it.
         self._reported = max(0, len(self._history) - 1) if plan.search.scheduler == "pbt" else 0
         self._session: Any = None
@@ -56,7 +57,7 @@ class Trial(Trainable):
         self._reported = min(self._reported + 1, len(self._history))
         known, failed = self._history[: self._reported], self._record.status == "failed"
         score = None if failed else known[-1]["validation"][self._plan.search.ranked_by]
-        best = None if failed else self._plan.best_score(known)
+        best = None if failed else self._plan.best_score(self._record.point, known)
         return {
             "epochs": self._reported - self._plan.unranked_epochs,
             "score": math.nan if score is None else score,
@@ -74,8 +75,8 @@ class Trial(Trainable):
                 session.train_epoch()
         except LearnerLostError:
             raise  # Tune starts the trial again.
-        except (UserError, TrainingError) as error:
-            self._record = replace(self._record, status="failed", cause=str(error))
+        except Exception as error:
+            self._record = replace(self._record, status="failed", cause=cause_of(error))
         else:
             self._history = list(session.algorithm.progress.history)
             if self._plan.search.scheduler == "pbt":
@@ -97,8 +98,8 @@ class Trial(Trainable):
         try:
             for name in self._plan.search.measure:
                 self._record.figures.update(MEASURES[name](self._runs()))
-        except UserError as error:
-            self._record.cause = f"Trained, and not measured: {error}"
+        except Exception as error:
+            self._record.cause = f"Trained, and not measured: {cause_of(error)}"
 
     def _open_session(self) -> Any:
         # Imported here, since a trial that only reports its past needs no torch.
@@ -119,7 +120,7 @@ class Trial(Trainable):
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         """Only PBT asks, to pause this trial or to copy it into another."""
-        if self._session is not None or self._record.status == "stopped":
+        if self._record.status == "stopped" or (self._record.status == "finished" and self._session is not None):
             self._open_session().algorithm.save_checkpoint(checkpoint_dir)
 
     def load_checkpoint(self, checkpoint_dir: str) -> None:

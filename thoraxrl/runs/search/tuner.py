@@ -3,12 +3,13 @@
 import logging
 import math
 import os
-import shutil
 import signal
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -20,6 +21,8 @@ from ray.tune.search.optuna import OptunaSearch
 
 from thoraxrl.errors import TrainingError
 from thoraxrl.progress import console, say
+from thoraxrl.runs.folder import UNFINISHED
+from thoraxrl.runs.reaper import reaped_folder
 from thoraxrl.runs.search.plan import Plan
 from thoraxrl.runs.search.space import Dimension, point_name
 from thoraxrl.runs.search.trial import Trial, trial_identity
@@ -32,7 +35,7 @@ class Reporter(tune.Callback):
     def __init__(self, plan: Plan, trials: int) -> None:
         self._metric, self._trials = plan.search.ranked_by, trials
         self._patience, self._last_busy = plan.base.hardware.wait_seconds, time.monotonic()
-        self.ended = 0
+        self._folder, self.ended, self.errors = plan.folder, 0, list[str]()
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         """Tune would wait for ever on a cluster that others keep busy."""
@@ -48,9 +51,24 @@ class Reporter(tune.Callback):
         outcome = trial.last_result.get("cause") or f"{self._metric} {trial.last_result.get('best', math.nan):.4f}"
         say(f"Trial {self.ended} of {self._trials} ({trial}): {outcome}")
 
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        """Its process died at every try, or it failed where it could not note the cause itself."""
+        self.ended += 1
+        cause, folder = str(trial.get_error()).strip().rpartition("\n")[2], self._folder.trial(str(trial))
+        if (record := folder.read_record()) and record.status != "finished":
+            folder.write_record(replace(record, status="failed", cause=cause))
+        else:
+            self.errors.append(cause)
+        say(f"Trial {self.ended} of {self._trials} ({trial}): {cause}")
+
 
 def run_trials(plan: Plan) -> list[str]:
-    """Returns the errors that ended trials. Raises KeyboardInterrupt if it was told to stop."""
+    """Returns the errors that no trial's record holds. Raises KeyboardInterrupt if it was told to stop."""
+    with reaped_folder(f"{UNFINISHED}tune-", plan.folder.path) as scratch:  # for Tune's pickles, which we never read
+        return _run_trials(plan, scratch)
+
+
+def _run_trials(plan: Plan, scratch: Path) -> list[str]:
     search, hardware = plan.search, plan.base.hardware
     learner = {"CPU": hardware.cpus_per_learner, "GPU": hardware.gpus_per_learner}
     resources = tune.PlacementGroupFactory(
@@ -71,7 +89,7 @@ def run_trials(plan: Plan) -> list[str]:
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
         run_config=tune.RunConfig(
-            name=plan.folder.scratch.name,
+            name=scratch.name,
             storage_path=str(plan.folder.path),
             verbose=0,
             callbacks=[reporter],
@@ -82,12 +100,11 @@ def run_trials(plan: Plan) -> list[str]:
     # Plug-ins and relative paths are found from the user's directory, so trials must stay in it.
     switches = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_CHDIR_TO_TRIAL_DIR": "0", "RAY_AIR_NEW_OUTPUT": "0"}
     with patch.dict(os.environ, switches), _terminate_as_interrupt(), redirect_stdout(console.file):
-        results = tuner.fit()
-    shutil.rmtree(plan.folder.scratch, ignore_errors=True)
-    if reporter.ended + len(results.errors) < trials:
+        tuner.fit()
+    if reporter.ended < trials:
         say(f"Stopped. To go on with the search in {plan.folder.path}, repeat the command with --resume.")
         raise KeyboardInterrupt
-    return [str(error) for error in results.errors]
+    return reporter.errors
 
 
 def _listed(plan: Plan) -> tuple[Any, None, int]:
