@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip would compile on one core. Some packages hold files that are not valid Python, so errors do not count.
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib thoraxrl || true
 
 .PHONY: install demo test lint
 
@@ -20,9 +22,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --editable .
+	$(BIN)/python -m pip install --no-compile --editable .
+	$(COMPILE)
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --editable ".[dev]"
+	$(BIN)/python -m pip install --no-compile --editable ".[dev]"
+	$(COMPILE)
 	touch $@ .venv/.installed

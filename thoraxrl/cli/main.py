@@ -1,5 +1,6 @@
 """The `thoraxrl` command."""
 
+import atexit
 import gc
 import io
 import json
@@ -234,6 +235,7 @@ def check(
 
 def main(arguments: list[str] | None = None) -> None:
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # Collecting torch's modules on the way out takes a second.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A report may hold letters that the terminal lacks.
     try:
