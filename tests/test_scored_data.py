@@ -47,6 +47,8 @@ def test_another_table_with_the_same_ids_is_not_taken_for_the_runs_own(strangers
     moved = shutil.copytree(tmp_path / "own", tmp_path / "moved")
     assert thoraxrl.evaluate(tmp_path / "run", moved)["studies"] == 6
     assert thoraxrl.evaluate(tmp_path / "run", layouts.own_table(tmp_path / "new", strangers[30:]))["studies"] == 30
+    layouts.own_table(tmp_path / "own", strangers[30:50])
+    assert any("has changed since training" in each for each in thoraxrl.evaluate(tmp_path / "run")["warnings"])
 
 
 def test_results_name_their_data_and_settings_and_are_kept_apart(cli, runs, strangers, tmp_path):

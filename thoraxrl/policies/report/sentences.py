@@ -20,10 +20,9 @@ WAYS_TO_NAME_A_FINDING = 30
 # Where fewer of the sentences recur, reports are free text, and too few stock sentences would cripple the writer.
 LEAST_COVERAGE = 0.25
 REDACTION = re.compile(r"xxx|__")
+OTHER_NAMES = ("enlarged mediastinum", "opacity", "nodule", "effusion", "pleural thickening", "catheter")
 # A rare finding may be worded differently for every patient who has it. These are nobody's words.
-PLAIN_STATEMENTS = {
-    tuple(tokenise(name)) for name in (*FINDINGS, "opacity", "nodule", "effusion", "pleural thickening", "catheter")
-}
+PLAIN_STATEMENTS = {tuple(tokenise(name)) for name in (*FINDINGS, *OTHER_NAMES)}
 
 
 def usable_sentences(

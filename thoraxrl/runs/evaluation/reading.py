@@ -99,6 +99,8 @@ def open_run(run: PathLike, data: PathLike | None, split: str, changes: dict[str
     warnings = list(model.trained_on.warnings if model.trained_on else ())
     if own_data:
         task = task_of(layered(trained.task, values, here, changes))
+        if task.dataset and not any(key.startswith("data.") for key in changes) and not folder.lists(task.dataset):
+            warnings.append("The data has changed since training. The run's own data settings were applied to it.")
     else:
         values["data"] = trained.data.model_dump(include=FOR_ANY_DATA)
         whole_as = split if DRAWING_SPLITS.isdisjoint(changes) else None
