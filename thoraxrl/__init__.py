@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from thoraxrl.runs.evaluate import evaluate
     from thoraxrl.runs.few_shot import few_shot
     from thoraxrl.runs.inspect import inspect
+    from thoraxrl.runs.label import label
     from thoraxrl.runs.predict import load, predict
     from thoraxrl.runs.prepare import prepare
     from thoraxrl.runs.score import score
@@ -37,6 +38,7 @@ __all__ = [
     "evaluate",
     "few_shot",
     "inspect",
+    "label",
     "load",
     "predict",
     "prepare",

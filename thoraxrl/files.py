@@ -2,24 +2,28 @@
 
 import gzip
 import hashlib
-import math
+import io
 import os
+import re
 import shutil
 import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
-from charset_normalizer import from_bytes
 from platformdirs import user_cache_path
 
 from thoraxrl.errors import UserError
 
 PathLike = str | os.PathLike[str]
 
-# What editors and spreadsheets save. The first that fits is taken: a guess from the text misreads short files.
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# What editors and spreadsheets save. Only the first group can give bytes beyond ASCII that all stand alone.
+LATIN_ENCODINGS = ["cp1250", "cp1252", "cp1254", "cp1257", "mac-roman"]
+OTHER_ENCODINGS = "utf-8 utf-8-sig utf-16 cp1251 koi8-r cp1253 cp1255 cp1256 cp874 cp932 cp949 gb18030 big5hkscs"
+SAMPLED_LINES = 2000
+USUAL_ENCODING, USUAL_WEIGHT, CLOSE_SECOND = "Windows-1252", 2, 0.75
 MAX_TEXT_BYTES = 2**30
 
 
@@ -31,10 +35,34 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
     if len(content) > MAX_TEXT_BYTES:
         raise UserError(f"{path} holds more than {MAX_TEXT_BYTES // 2**20} MiB of text.")
-    readings = from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf)
-    if (text := min(readings, key=lambda reading: ENCODINGS.index(reading.encoding), default=None)) is None:
+    try:
+        text = content.decode("ascii" if content.isascii() else _encoding(path, content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}, line {line}: the text's encoding changes here. Save it as UTF-8.") from None
+    if "\0" in text:
         raise UserError(f"{path} is not a text file. Save it as UTF-8.")
-    return str(text)
+    return text
+
+
+def _encoding(path: Path, content: bytes) -> str:
+    import chardet
+
+    # Only text beyond ASCII tells them apart, and in a table it would drown among paths and numbers.
+    lines = islice((line for line in io.BytesIO(content) if not line.isascii()), SAMPLED_LINES)
+    sample = b" ".join({cell: None for line in lines for cell in re.split(rb'[\r\n,;\t"]', line) if not cell.isascii()})
+    possible = LATIN_ENCODINGS + OTHER_ENCODINGS.split() * bool(re.search(rb"[\x80-\xff]{2}", sample))
+    readings: dict[str, tuple[float, str]] = {}
+    for guess in chardet.detect_all(sample, ignore_threshold=True, include_encodings=possible):
+        if name := guess["encoding"]:
+            weight = guess["confidence"] * (USUAL_WEIGHT if name == USUAL_ENCODING else 1)
+            text = sample.decode(name, "replace")
+            readings[text] = max(readings.get(text, (0, "")), (weight, name))
+    if not (ranked := sorted(readings.values(), reverse=True)):
+        raise UserError(f"{path} is not a text file. Save it as UTF-8.")
+    if len(ranked) > 1 and ranked[1][0] >= CLOSE_SECOND * ranked[0][0]:
+        raise UserError(f"{path}: its encoding could be {ranked[0][1]} or {ranked[1][1]}. Save it as UTF-8.")
+    return ranked[0][1]
 
 
 def cache_folder(name: str) -> Path:

@@ -36,7 +36,9 @@ def finding_maps(
     sentences, vocabulary = list(sentences_of(words)), Vocabulary(writer.blueprint.vocabulary)
     if not sentences:
         return []
-    if not len(stating := np.flatnonzero(labeller.named(list(map(" ".join, sentences)))[:, CALLED].any(1))):
+    named = labeller.named(list(map(" ".join, sentences)))[:, CALLED].any(1)
+    # Where the labeller cannot read the report, any sentence may state one.
+    if not len(stating := np.flatnonzero(named | ~labeller.reads([" ".join(words)]))):
         return []
     maps = sentence_maps(writer, pixels, list(map(vocabulary.encode, sentences[: stating[-1] + 1])))
     return [(readable(sentences[number]), maps[number]) for number in stating]

@@ -45,6 +45,7 @@ Protocol = Annotated[
     Literal["default", "published"] | None, Option(help="How reports are cleaned. By default as in training.")
 ]
 Meteor = Annotated[bool, Option(help="Add the Java METEOR 1.5, where it is installed.")]
+Csv = Annotated[bool, Option("--csv", help="Print a CSV table.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 
 
@@ -58,6 +59,11 @@ def _answer(command: str, arguments: dict[str, Any], printer: Callable[[Any], No
     else:
         printer(result)
     return result
+
+
+def _require_answered(answers: list[dict[str, Any]]) -> None:
+    if problems := [answer["problem"] for answer in answers if "problem" in answer]:
+        raise UserError(f"{len(problems)} of {len(answers)} were not answered. {first_few(problems, ' ', limit=3)}")
 
 
 @app.command()
@@ -162,14 +168,25 @@ def predict(
     images: Annotated[list[Path], Argument(help="Image files, folders or tables.")],
     heat_maps: Annotated[Path | None, Option(help="A new folder for a picture of each label or finding.")] = None,
     any_image: Annotated[bool, Option("--any-image", help="Also answer what looks like no chest radiograph.")] = False,
-    as_csv: Annotated[bool, Option("--csv", help="Print a CSV table.")] = False,
+    as_csv: Csv = False,
     as_json: Json = False,
 ) -> None:
     """Write reports for your own images, or classify them."""
     arguments = {"run": run, "images": images, "heat_maps": heat_maps, "any_image": any_image, "as_json": as_json}
-    answers = _answer("predict", arguments, show.predictions_as_csv if as_csv else show.predictions)
-    if problems := [answer["problem"] for answer in answers if "problem" in answer]:
-        raise UserError(f"{len(problems)} of {len(answers)} were not answered. {first_few(problems, ' ', limit=3)}")
+    _require_answered(_answer("predict", arguments, show.predictions_as_csv if as_csv else show.predictions))
+
+
+@app.command()
+def label(
+    table: Annotated[Path, Argument(help="A table with a column of reports.")],
+    column: Annotated[str | None, Option(help="That column, if it is not called report.")] = None,
+    labeller: Annotated[str, Option(help="Ours, an entry point or module:Name.")] = "rules",
+    as_csv: Csv = False,
+    as_json: Json = False,
+) -> None:
+    """Read CheXpert's 14 observations out of reports."""
+    arguments = {"table": table, "column": column, "labeller": labeller, "as_json": as_json}
+    _require_answered(_answer("label", arguments, show.labels_as_csv if as_csv else show.labels))
 
 
 @app.command()
@@ -211,7 +228,7 @@ def download(
 
 @app.command()
 def score(
-    predictions: Annotated[Path, Argument(help="A table with id and report columns.")],
+    predictions: Annotated[Path, Argument(help="A table with id and report, COCO's JSON, or one report a line.")],
     references: Annotated[Path, Argument(help="The same, with the true reports.")],
     as_is: Annotated[bool, Option("--as-is", help="Split on white space and clean nothing.")] = False,
     meteor_1_5: Meteor = True,

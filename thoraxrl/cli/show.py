@@ -44,7 +44,9 @@ def metrics(result: Result) -> None:
 
 
 def inspection(result: Result) -> None:
-    line(", ".join(f"{name}: {result[name]}" for name in ("layout", "studies", "patients", "images", "reports")))
+    line(
+        ", ".join(f"{name}: {result[name]}" for name in ("layout", "studies", "patients", "images", "reports", "boxes"))
+    )
     line()
     table(("split", "studies"), result["splits"].items())
     if result["labels"]:
@@ -133,6 +135,21 @@ def predictions_as_csv(results: Sequence[Result]) -> None:
     rows = list(map(cells, results))
     columns = sorted({column: None for row in rows for column in row}, key=("", "problem").__eq__)
     print_table(sys.stdout, [name for _, name in columns], ([row.get(each, "") for each in columns] for row in rows))
+
+
+def labels(results: Sequence[Result]) -> None:
+    for result in results:
+        named = [name + " (uncertain)" * (value < 0) for name, value in result.get("labels", {}).items() if value]
+        line(f"{result['id']}: {result.get('problem') or ', '.join(named)}")
+
+
+def labels_as_csv(results: Sequence[Result]) -> None:
+    """A report with no labels gets N/A, since a blank cell would be read back as absent."""
+    from thoraxrl.data.studies import OBSERVATIONS
+    from thoraxrl.data.tables import print_table
+
+    rows = ([result["id"], *(result.get("labels", {}).get(name, "N/A") for name in OBSERVATIONS)] for result in results)
+    print_table(sys.stdout, ["id", *OBSERVATIONS], rows)
 
 
 def demo(result: Result) -> None:

@@ -18,7 +18,7 @@ from thoraxrl.errors import UserError, first_few
 from thoraxrl.files import cache_folder, write_text
 from thoraxrl.progress import progress_bar, say
 
-DECODER_VERSION = 1  # Raise it when decode_image gives other pixels.
+DECODER_VERSION = 2  # Raise it when decode_image gives other pixels.
 IMAGES_IN_FLIGHT = 128
 
 

@@ -1,24 +1,64 @@
 """The values that cells hold, in the spellings that people use."""
 
 import json
+import math
 import re
 import unicodedata
 from functools import lru_cache
 
-from thoraxrl.data.studies import ABSENT, PRESENT, UNCERTAIN, name_key
+from thoraxrl.data.studies import ABSENT, PRESENT, UNCERTAIN, UNKNOWN, name_key
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-LABEL_VALUES = {
-    **dict.fromkeys(("1", "yes", "y", "true", "x", "present", "positive"), PRESENT),
-    **dict.fromkeys(("0", "no", "n", "false", "", "nan", "absent", "negative"), ABSENT),
-    **dict.fromkeys(("-1", "\u22121", "uncertain", "?"), UNCERTAIN),
+# How pandas, R, Excel and databases write a cell that has no value.
+MISSING = {
+    "nan",
+    "NaN",
+    "NAN",
+    "NA",
+    "N/A",
+    "n/a",
+    "N/a",
+    "n.a.",
+    "N.A.",
+    "#N/A",
+    "<NA>",
+    "null",
+    "NULL",
+    "Null",
+    "\\N",
 }
+LABEL_VALUES = {
+    **dict.fromkeys(("yes", "y", "true", "x", "present", "positive"), PRESENT),
+    **dict.fromkeys(("no", "n", "false", "", "absent", "negative"), ABSENT),
+    **dict.fromkeys(("uncertain", "?", "hedge"), UNCERTAIN),
+    **dict.fromkeys((*map(str.casefold, MISSING), "unknown"), UNKNOWN),
+}
+NOTHING_FOUND = ("nofinding", "nofindings", "normal", "none")
+# These say nothing of what the study shows. The last three are PadChest's.
+NO_DIAGNOSIS = (
+    "",
+    "nan",
+    "na",
+    "null",
+    "unknown",
+    "notavailable",
+    "notapplicable",
+    "exclude",
+    "suboptimalstudy",
+    "unchanged",
+)
+QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 FRONTAL, LATERAL = {"PA", "AP", "FRONTAL"}, {"LATERAL"}
-VIEW_NAMES = {"ll": "LATERAL", "rl": "LATERAL", "lat": "LATERAL", "posteroanterior": "PA", "anteroposterior": "AP"}
+VIEW_NAMES = {
+    **dict.fromkeys(("l", "ll", "rl", "lat"), "LATERAL"),
+    **dict.fromkeys(("anteroposterior", "aphorizontal"), "AP"),
+    "posteroanterior": "PA",
+    **dict.fromkeys(("nan", "na", "unk"), ""),
+}
 AGE_UNITS = {"d": 365, "w": 52, "m": 12}
 
 
@@ -42,7 +82,25 @@ def identifier(cell: str) -> str:
 @lru_cache(maxsize=1024)
 def label_value(cell: str) -> int | None:
     """None for a cell that is no label."""
-    return LABEL_VALUES.get(without_zero_decimals(_plain(cell)))
+    if (plain := _plain(cell)) in LABEL_VALUES:
+        return LABEL_VALUES[plain]
+    return int(value) if (value := number(cell)) in (PRESENT, ABSENT, UNCERTAIN) else None
+
+
+@lru_cache(maxsize=2**16)
+def listed_labels(cell: str) -> tuple[tuple[str, str], ...] | None:
+    """The key and the spelling of each label in a list of them. None where the labels are unknown."""
+    listed = [(name_key(name), name) for name in items(cell, "|;,")]
+    known = [each for each in listed if each[0] not in NO_DIAGNOSIS]
+    return None if listed and not known else tuple(each for each in known if each[0] not in NOTHING_FOUND)
+
+
+def number(cell: str) -> float | None:
+    try:
+        value = float(_plain(cell).replace(",", ".").replace("\u2212", "-"))
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None
 
 
 @lru_cache(maxsize=1024)
@@ -63,10 +121,11 @@ def age_in_years(cell: str) -> float | None:
 
 
 def items(cell: str, separators: str) -> list[str]:
-    """The items of a JSON list, of a list as Python prints it, or between separators."""
+    """The items of a JSON list, of a list as Python or NumPy prints it, or between separators."""
     if cell.startswith("[") and cell.endswith("]"):
         try:
-            return [str(item).strip() for item in json.loads(cell)]
+            return ["" if item is None else str(item).strip() for item in json.loads(cell)]
         except (ValueError, RecursionError):
-            return [item for part in cell[1:-1].split(",") if (item := part.strip().strip("'\""))]
+            quoted = [(single or double).strip() for single, double in QUOTED.findall(cell)]
+            return quoted or items(cell[1:-1], ",")
     return [item for part in re.split(f"[{separators}]", cell) if (item := part.strip())]

@@ -15,6 +15,16 @@ from thoraxrl.errors import first_few
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".dcm", ".dicom")
 ABSOLUTE = re.compile(r"[a-z]:/|/")
 
+# CheXpert's. They name one image, whichever batch or split folder they are in.
+STUDY_FOLDERS = re.compile(r"(?:^|[/\\])(patient\d+)[/\\](study\d+)[/\\][^/\\]+$")
+# Data sets that keep their tables in such a folder have their images beside it.
+TABLE_FOLDER = re.compile(r"annotations|\w*_expert_labels|.*batch[ _]1\b.*", re.IGNORECASE)
+
+
+def image_root(folder: Path) -> Path:
+    """Where the images are, for the tables in a folder."""
+    return folder.parent if TABLE_FOLDER.fullmatch(folder.name) else folder
+
 
 def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
     """Each folder and its files, in order, following links, and without what systems and editors leave behind."""
@@ -56,12 +66,17 @@ class ImageFinder:
         parts = posixpath.normpath(_comparable(name)).split("/")
         # A whole path from another machine shares only its end with the files here.
         tails = range(len(parts)) if ABSOLUTE.match(_comparable(name)) else [0]
+        if len(parts) > 3 and STUDY_FOLDERS.search(name):
+            tails = [*tails, len(parts) - 3]
         for start in tails:
             if matches := self._ending_in("/".join(parts[start:])):
                 if all(filecmp.cmp(matches[0], other, shallow=False) for other in matches[1:]):
                     return matches[0]
                 raise LookupError(f"image '{name}' could be any of {first_few(matches)}")
         raise LookupError(f"image '{name}' is not under {self._root}")
+
+    def has(self, name: str) -> bool:
+        return bool(self._ending_in(_comparable(name)))
 
     def _ending_in(self, wanted: str) -> list[str]:
         stem = _without_suffix(wanted)

@@ -8,15 +8,20 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.PngImagePlugin import PngImageFile
 
 from thoraxrl.data import dicom
+from thoraxrl.data.greys import luminance, stretched
 from thoraxrl.data.limits import MAX_PIXELS
 from thoraxrl.errors import UserError
 
 FORMATS = ("PNG", "JPEG", "TIFF")
 PNG_ENDS = (b"\x89PNG", b"IEND\xaeB`\x82")
 JPEG_ENDS = (b"\xff\xd8\xff", b"\xff\xd9")
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 WHITE_IS_ZERO = 0
+# Pillow keeps the high byte of 16-bit colour. Unpacking the same PNG in this way puts the low one in that channel.
+LOW_BYTES = {"RGB;16B": ("RGB;16L", [0, 1, 2]), "RGBA;16B": ("RGBA;16L", [0, 1, 2]), "LA;16B": ("RGBA", [1, 1, 1])}
 THUMBNAIL = 64
 COLOURFUL = 3  # in levels of chroma, of 255
 
@@ -30,15 +35,23 @@ def decode_images(paths: Sequence[str], size: int) -> NDArray[np.uint8]:
 def decode_image(path: str, size: int) -> NDArray[np.uint8]:
     """The whole radiograph, resized to `size` by `size`."""
     try:
-        image = _open(path)
-        if image is None:
-            image = Image.fromarray(dicom.read_pixels(path))
-        with image:
+        with _open(path) or Image.fromarray(_unusual_pixels(path)) as image:
             return _resized(image, size)
     except MemoryError:
         raise
     except Exception as error:  # A damaged file fails in whichever way its bytes happen to lead.
         raise UserError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def image_size(path: str) -> tuple[int, int] | None:
+    """The width and the height, from the header. None if it cannot be read."""
+    try:
+        if (image := _open(path)) is None:
+            return dicom.read_size(path)
+        with image:
+            return image.size
+    except (OSError, ValueError):
+        return None
 
 
 def thumbnails(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -81,7 +94,7 @@ def quick_fault(path: str) -> str | None:
 
 
 def _open(path: str) -> Image.Image | None:
-    """None for what may be DICOM. Some DICOM files start with a TIFF header, which skips the window."""
+    """None for what Pillow cannot read in full. Some DICOM files start with a TIFF header, which skips the window."""
     if dicom.has_preamble(path):
         return None
     try:
@@ -91,7 +104,30 @@ def _open(path: str) -> Image.Image | None:
     if image.width * image.height > MAX_PIXELS:
         image.close()
         raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+    if (
+        image.format == "TIFF"
+        and not _is_deep_grey(image)
+        and max(np.ravel(image.getexif().get(ExifTags.Base.BitsPerSample, 8))) > 8
+    ):
+        image.close()
+        return None
     return image
+
+
+def _unusual_pixels(path: str) -> NDArray[np.uint8]:
+    """DICOM, or a TIFF in float64 or deep colour."""
+    with open(path, "rb") as file:  # noqa: PTH123
+        if file.read(4) not in TIFF_STARTS or dicom.has_preamble(path):
+            return dicom.read_pixels(path)
+    import tifffile
+
+    with tifffile.TiffFile(path) as tiff:
+        page = tiff.pages.first
+        if page.size > 4 * MAX_PIXELS or page.imagewidth * page.imagelength > MAX_PIXELS:
+            raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+        pixels = page.asarray()
+        greys = stretched(luminance(np.moveaxis(pixels, page.axes.index("S"), 2)) if "S" in page.axes else pixels)
+        return 255 - greys if page.photometric == WHITE_IS_ZERO else greys
 
 
 def _resized(image: Image.Image, size: int) -> NDArray[np.uint8]:
@@ -106,11 +142,21 @@ def _resized(image: Image.Image, size: int) -> NDArray[np.uint8]:
     return np.array(ImageOps.exif_transpose(small))
 
 
+def _is_deep_grey(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
 def _to_eight_bits(image: Image.Image) -> Image.Image:
-    if not image.mode.startswith(("I", "F")):
+    """Pillow's own conversion would clip deep pixels at 255."""
+    if isinstance(image, PngImageFile) and image.tile and image.tile[0].args in LOW_BYTES:
+        unpacking, channels = LOW_BYTES[str(image.tile[0].args)]
+        with PngImageFile(image.filename) as low:
+            low.tile = [low.tile[0]._replace(args=unpacking)]
+            pixels = np.asarray(image, np.uint16)[..., :3] << 8 | np.asarray(low)[..., channels]
+        return Image.fromarray(stretched(luminance(pixels)))
+    if not _is_deep_grey(image):
         return image.convert("L")
-    # Pillow would clip deep pixels at 255. Detectors fill 10 to 16 of the bits, and files do not say which.
-    pixels = np.asarray(image, dtype=np.float32).clip(min=0)
-    levels = (pixels * (255 / dicom.white_level(pixels))).round().astype(np.uint8)
-    inverted = image.getexif().get(ExifTags.Base.PhotometricInterpretation) == WHITE_IS_ZERO
-    return Image.fromarray(255 - levels if inverted else levels)
+    tags, pixels = image.getexif(), np.asarray(image)
+    unsigned = image.format == "TIFF" and image.mode == "I" and tags.get(ExifTags.Base.SampleFormat, 1) == 1
+    greys = stretched(pixels.view(np.uint32) if unsigned else pixels)
+    return Image.fromarray(255 - greys if tags.get(ExifTags.Base.PhotometricInterpretation) == WHITE_IS_ZERO else greys)

@@ -16,7 +16,6 @@ from thoraxrl.data.studies import SPLITS, Dataset, Problem
 from thoraxrl.errors import UserError, first_few, suggest
 from thoraxrl.files import PathLike
 
-FIVE_LABELS = ("Atelectasis", "Cardiomegaly", "Consolidation", "Edema", "Pleural Effusion")
 MOST_WRAPPING_FOLDERS = 20
 
 
@@ -35,6 +34,8 @@ def read_dataset(path: PathLike, settings: DataSettings | None = None, whole_as:
     reader.settings = settings
     with _without_collection():
         dataset = replace(reader.read(source), official=reader.OFFICIAL)
+        if dataset.label_question and not any(study.report for study in dataset.studies):
+            raise UserError(dataset.label_question)
         if whole_as and dataset.given_splits <= {"train"}:
             dataset = as_one_split(dataset, whole_as)
         else:
@@ -77,9 +78,9 @@ def _recognise(path: Path) -> tuple[str, Path]:
 
 
 def _with_labels(dataset: Dataset, settings: DataSettings) -> Dataset:
-    if not (settings.labels or settings.unseen):
+    if not (settings.labels or settings.unseen) or dataset.label_question:
         return dataset
-    wanted = FIVE_LABELS if settings.labels == "five" else settings.labels or dataset.label_names
+    wanted = settings.label_names or dataset.label_names
     if missing := [name for name in (*wanted, *settings.unseen) if dataset.find_label(name) is None]:
         hint = suggest(missing[0], dataset.label_names) if dataset.label_names else "It has no labels of its own."
         raise UserError(f"{dataset.source} has no label '{missing[0]}'. {hint}")

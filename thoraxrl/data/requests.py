@@ -8,9 +8,10 @@ from typing import NamedTuple
 from thoraxrl.data import dicom, tables
 from thoraxrl.data.cells import view_name
 from thoraxrl.data.finder import IMAGE_SUFFIXES, walk
-from thoraxrl.data.layouts.table import TableReader
+from thoraxrl.data.layouts.table import ImageTable
 from thoraxrl.data.limits import MAX_VIEWS
-from thoraxrl.errors import UserError
+from thoraxrl.errors import UserError, first_few
+from thoraxrl.progress import say
 
 MOST_LOOSE_VIEWS = 4
 
@@ -38,6 +39,11 @@ def find_requests(paths: Sequence[Path], files_are_views: bool) -> list[Request]
         else:
             found.append(_file(str(path), folder=""))
     files = [each for each in found if isinstance(each, _File)]
+    if others := sum(file.is_other_object for file in files):
+        if others == len(found):
+            raise UserError(f"{first_few(list(map(str, paths)))}: there are only {dicom.NO_IMAGES}.")
+        say(f"Left out: {others} {dicom.NO_IMAGES}.")
+        files = [file for file in files if not file.is_other_object]
     studies = _studies(files) if files_are_views else [[file] for file in files]
     in_place_of = {id(study[0]): _request(study) for study in studies}  # Each study stands where its first file did.
     return [request for each in found if isinstance(request := in_place_of.get(id(each), each), Request)]
@@ -50,11 +56,15 @@ class _File(NamedTuple):
     header: dicom.Header | None
     is_dicom: bool
 
+    @property
+    def is_other_object(self) -> bool:
+        return self.header is not None and not self.header.is_image
+
 
 def _file(path: str, folder: str) -> _File:
     try:
         header = dicom.read_header(path)
-        return _File(path, folder, header, bool(header) or dicom.has_preamble(path) or path.lower().endswith(".dcm"))
+        return _File(path, folder, header, bool(header) or dicom.is_meant_as_dicom(path))
     except OSError:
         return _File(path, folder, None, False)  # Decoding it will say why.
 
@@ -99,7 +109,7 @@ def _in_folder(root: Path) -> list[_File]:
 
 
 def _in_table(path: Path) -> list[Request]:
-    dataset = TableReader().read(path.absolute())
+    dataset = ImageTable().read(path.absolute())
     requests = [Request(study.images, study.id, study.views) for study in dataset.studies]
     for problem in reversed([each for each in dataset.problems if each.need is None]):
         images, id = (problem.study.images, problem.study.id) if problem.study else ((), path.name)

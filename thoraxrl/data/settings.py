@@ -1,5 +1,6 @@
 """Settings for reading studies and their text."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -7,6 +8,7 @@ from pydantic import Field, model_validator
 from thoraxrl.settings import Settings
 
 USUAL_TOKENS, MOST_TOKENS = 60, 1024
+FIVE_LABELS = ("Atelectasis", "Cardiomegaly", "Consolidation", "Edema", "Pleural Effusion")
 
 Protocol = Literal["default", "published"]
 ViewChoice = Literal["all", "frontal", "lateral", "first"]
@@ -23,6 +25,7 @@ Role = Literal[
     "view",
     "sex",
     "age",
+    "reader",
 ]
 
 
@@ -54,6 +57,10 @@ class DataSettings(Settings):
     )
     replay_fraction: float = Field(0.0, ge=0, le=1, description="Also train on this share of those before `part`.")
     unseen: list[str] = Field([], description="Labels not to learn. Patients who have one stay out of training.")
+
+    @property
+    def label_names(self) -> Sequence[str]:
+        return FIVE_LABELS if self.labels == "five" else self.labels or ()
 
     @model_validator(mode="after")
     def _is_a_part(self) -> Self:

@@ -14,7 +14,7 @@ Derived = TypeVar("Derived")
 Need = Literal["report", "labels"]
 
 SPLITS = ("train", "validation", "test")
-PRESENT, ABSENT, UNCERTAIN = 1, 0, -1
+PRESENT, ABSENT, UNCERTAIN, UNKNOWN = 1, 0, -1, -2
 # CheXpert's, which MIMIC-CXR and the finding labeller use too.
 OBSERVATIONS = (
     "No Finding",
@@ -69,7 +69,7 @@ class Study(NamedTuple):
     split: str = "train"
     report: str | None = None
     labels: Mapping[str, int] | None = None
-    """PRESENT or UNCERTAIN by name; a label that is left out is absent."""
+    """PRESENT, UNCERTAIN or UNKNOWN by name; a label that is left out is absent."""
     view: str = ""
     """The position of the first image, such as PA, where the data says."""
     sex: str = ""
@@ -116,6 +116,8 @@ class Dataset:
     skip_problems: bool = False
     official: bool = False
     """Whether its splits are published ones."""
+    label_question: str | None = None
+    """Set where two sets of labels are possible. A task that needs labels must stop and ask it."""
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property

@@ -25,6 +25,10 @@ FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
 Lines = Iterator[tuple[int, list[str]]]
 
 
+class NoHeaderError(UserError):
+    pass
+
+
 class Row(NamedTuple):
     line: int
     cells: tuple[str, ...]
@@ -66,14 +70,14 @@ def read_table(path: Path, is_header: Callable[[Collection[str]], bool], descrip
                 if len(cells) > MAX_COLUMNS:
                     raise UserError(f"{path} has more than {MAX_COLUMNS:,} columns.")
                 return Table(path, [_unguard(cell.strip()) for cell in cells], _rows_below(len(cells), lines, path))
-    raise UserError(f"{path}: no header row names {description}.")
+    raise NoHeaderError(f"{path}: no header row names {description}.")
 
 
 def _readings(path: Path) -> Iterator[Lines]:
     """Each sheet of a workbook, or a text with each delimiter."""
     if path.suffix.lower() == ".xlsx":
         yield from _sheets(path)
-    elif path.suffix.lower() in (".jsonl", ".ndjson"):
+    elif path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
         yield _json_lines(path)
     else:
         text = read_text(path)

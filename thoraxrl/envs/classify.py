@@ -8,11 +8,11 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
-from thoraxrl.data.studies import ABSENT, OBSERVATIONS, PRESENT, UNCERTAIN, Dataset, Need, Study
+from thoraxrl.data.studies import ABSENT, OBSERVATIONS, PRESENT, UNCERTAIN, UNKNOWN, Dataset, Need, Study
 from thoraxrl.envs.base import Info, Observation, StudyEnv, view_spaces
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike
-from thoraxrl.metrics.findings.labeller import make_labeller
+from thoraxrl.metrics.findings.labeller import make_labeller, unread_message
 
 IGNORED = -1
 UNCERTAIN_TARGETS = {"ignore": IGNORED, "positive": PRESENT, "negative": ABSENT}
@@ -36,19 +36,37 @@ class LabelTargets:
     """A study's targets, for labels known by name. Data with reports and no labels gets the labeller's."""
 
     def __init__(self, dataset: Dataset, names: Sequence[str] | None, uncertain: str, labeller: str) -> None:
+        if dataset.label_question:
+            raise UserError(dataset.label_question)
         self._labeller = None if dataset.label_names else make_labeller(labeller)
+        self.unread = dataset.derive(("unread", labeller), lambda: self._unread(dataset))
+        """The studies whose reports the labeller cannot read. All their targets are ignored."""
         own = dataset if dataset.label_names else replace(dataset, label_names=OBSERVATIONS)
         self.names = tuple(names or own.label_names)
         self._columns = [own.find_label(name) for name in self.names]
         if not any(self._columns):
             raise UserError(f"{dataset.source} has none of the labels {', '.join(self.names)}.")
-        self._target_of = {PRESENT: PRESENT, ABSENT: ABSENT, UNCERTAIN: UNCERTAIN_TARGETS[uncertain]}
+        self._target_of = {PRESENT: PRESENT, ABSENT: ABSENT, UNCERTAIN: UNCERTAIN_TARGETS[uncertain], UNKNOWN: IGNORED}
         self._read: dict[str, Mapping[str, int]] = dataset.derive(("labelled", labeller), dict)
+
+    def _unread(self, dataset: Dataset) -> set[str]:
+        if self._labeller is None:
+            return set()
+        reports = {study.id: study.report for study in dataset.studies if study.report}
+        unread = set(compress(reports, ~self._labeller.reads(list(reports.values()))))
+        if 2 * len(unread) > len(reports):
+            raise UserError(
+                f"{dataset.source} has no labels, and {unread_message(len(unread), len(reports))}. "
+                "Add columns of labels, or set labeller to one of your own."
+            )
+        return unread
 
     def has(self, study: Study) -> bool:
         return (study.report if self._labeller else study.labels) is not None
 
     def __call__(self, study: Study) -> np.ndarray:
+        if study.id in self.unread:
+            return np.full(len(self.names), IGNORED, np.int8)
         if self._labeller and study.id not in self._read:
             values = zip(OBSERVATIONS, self._labeller.labels([study.report or ""])[0].tolist(), strict=True)
             self._read[study.id] = {name: value for name, value in values if value != ABSENT}

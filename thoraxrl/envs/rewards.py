@@ -68,9 +68,14 @@ class Findings(RewardTerm):
         self._labeller, self._normal = make_labeller(labeller), normal
 
     def __call__(self, pairs: ReportPairs) -> Scores:
-        sides = zip(*pairs.words(), strict=True)
-        written, wanted = (self._labeller.named([" ".join(words) for words in side]) for side in sides)
-        f1 = 2 * (written & wanted).sum(1) / np.maximum(written.sum(1) + wanted.sum(1), 1)
+        candidates, references = ([" ".join(words) for words in side] for side in zip(*pairs.words(), strict=True))
+        written, wanted = map(self._labeller.named, (candidates, references))
+        f1 = (
+            self._labeller.reads(references)
+            * 2
+            * (written & wanted).sum(1)
+            / np.maximum(written.sum(1) + wanted.sum(1), 1)
+        )
         return f1 * np.where((written & wanted)[:, OBSERVATIONS.index("No Finding")], self._normal, 1)
 
 

@@ -13,10 +13,10 @@ def phrases_of(sentence: Sentence) -> list[Sentence]:
     return [sentence[start : start + REPEATED_WORDS] for start in range(max(1, len(sentence) - REPEATED_WORDS + 1))]
 
 
-def faults(words: Sequence[str]) -> set[str]:
+def faults(words: Sequence[str], in_english: bool = True) -> set[str]:
     """Which of `unfinished`, `repeats` and `contradicts` apply."""
     sentences = list(sentences_of(words))
-    said = [each for sentence in sentences for each in statements(" ".join(sentence))]
+    said = [each for sentence in sentences if in_english for each in statements(" ".join(sentence))]
     phrases = [phrase for sentence in sentences for phrase in phrases_of(sentence)]
     outright = [each for each in said if not each.implied]
     asserted, denied = ({each.finding for each in said if each.asserted == side} for side in (True, False))

@@ -77,7 +77,10 @@ def score_with_findings(
     """The true findings are read from the `originals`, which no protocol has cut or blurred."""
     scores = score_reports(candidates, references)
     written, wanted = labeller.named([" ".join(words) for words in candidates]), labeller.named(originals)
-    each = scores.each | {"coherent": np.array([not faults(words) for words in candidates], np.float64)}
+    read = labeller.reads(originals)
+    written, wanted = written & read[:, None], wanted & read[:, None]
+    coherent = [not faults(words, in_english) for words, in_english in zip(candidates, read, strict=True)]
+    each = scores.each | {"coherent": np.array(coherent, np.float64)}
     return ReportScores(each, scores.counts | {"agreed": written & wanted, "written": written, "wanted": wanted})
 
 

@@ -25,12 +25,11 @@ from thoraxrl.errors import UserError
 from thoraxrl.files import atomically
 from thoraxrl.policies.checkpoint import Snapshot, read_checkpoint, write_checkpoint
 from thoraxrl.policies.config import RecipeConfig
-from thoraxrl.policies.identity import identify
+from thoraxrl.policies.identity import identify, require_same_identity
 from thoraxrl.policies.learner import Result, Work
 from thoraxrl.policies.learners import Learners, learner_errors
 from thoraxrl.policies.task import Metrics, in_batches
 from thoraxrl.policies.tasks import task_of
-from thoraxrl.settings import require_same
 
 
 @dataclass
@@ -205,7 +204,7 @@ class RecipeAlgorithm(Algorithm):
         return Snapshot(values, {**state, "best": self.best_weights})
 
     def restore_snapshot(self, snapshot: Snapshot) -> None:
-        require_same(snapshot.values["identity"], self._identity, "other data or another architecture")
+        require_same_identity(snapshot.values["identity"], self._identity)
         state = {group: snapshot.tensors[group] for group in ("module", "optimiser")}
         self.learners.each(lambda learner, own: learner.restore_training_state(own), [state] * len(self.learners))
         self.progress, self.best_weights = Progress(**snapshot.values["progress"]), snapshot.tensors["best"]

@@ -7,17 +7,17 @@ from typing import Any
 
 from thoraxrl.agents.settings import Blueprint
 from thoraxrl.data.studies import Dataset
-from thoraxrl.settings import flatten
+from thoraxrl.settings import flatten, require_same
 
 # These can change, as they do in population-based training, without changing what a weight means.
-FREE_TO_CHANGE = ("decoding.", "backbone.weights", "writer.dropout", "classifier.dropout")
-LONG_LISTS = {"vocabulary": "words", "sentences": "sentences"}
+# The sentences follow from the reports and the labeller, and only constrain what the weights may say.
+FREE_TO_CHANGE = ("decoding.", "backbone.weights", "writer.dropout", "classifier.dropout", "sentences")
 
 
 def identify(blueprint: Blueprint, dataset: Dataset | None) -> dict[str, Any]:
     """The architecture, and digests of the data that do not depend on where it is kept."""
     identity = {
-        key: f"{len(value)} {LONG_LISTS[key]}, digest {_digest(value)}" if key in LONG_LISTS else value
+        key: f"{len(value)} words, digest {_digest(value)}" if key == "vocabulary" else value
         for key, value in flatten(blueprint.model_dump(mode="json")).items()
         if not key.startswith(FREE_TO_CHANGE)
     }
@@ -32,6 +32,11 @@ def identify(blueprint: Blueprint, dataset: Dataset | None) -> dict[str, Any]:
             f"the digest of the {split} images' sizes": _digest(sizes),
         }
     return identity
+
+
+def require_same_identity(saved: dict[str, Any], current: dict[str, Any]) -> None:
+    fixed = {key: value for key, value in saved.items() if not key.startswith(FREE_TO_CHANGE)}
+    require_same(fixed, current, "other data or another architecture")
 
 
 def _digest(items: Iterable[Any]) -> str:

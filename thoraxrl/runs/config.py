@@ -13,7 +13,15 @@ from thoraxrl.runs.yaml_files import parse_yaml, read_yaml
 from thoraxrl.settings import Settings, flatten, require_same
 
 PRESETS = ("tiny", "cpu", "paper", "gpu")
-FREE_ON_RESUME = ("hardware.", "checkpoints.", "data.path", "data.images", "backbone.weights")
+FREE_ON_RESUME = (
+    "hardware.",
+    "checkpoints.",
+    "data.path",
+    "data.images",
+    "data.labels",
+    "data.columns",
+    "backbone.weights",
+)
 IN_EVERY_RUN = {"task", "seed", "select_by", "data", "env", "images", "augment", "backbone", "checkpoints"}
 PATHS = ("data.path", "data.images", "backbone.weights", "init_from.run", "guide")
 PLUGIN_MAPS = (("reward", "weights"), ("reward", "options"), ("classifier", "options"))

@@ -1,9 +1,10 @@
 """`thoraxrl score`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from thoraxrl.data.limits import MAX_WORDS
-from thoraxrl.data.tables import read_columns
+from thoraxrl.data.report_files import Report, reports_to_score
 from thoraxrl.data.text import tokenise
 from thoraxrl.errors import UserError, first_few
 from thoraxrl.files import PathLike
@@ -14,8 +15,15 @@ from thoraxrl.metrics.reports import score_reports
 def score(
     predictions: PathLike, references: PathLike, *, as_is: bool = False, meteor_1_5: bool = True
 ) -> dict[str, float | None]:
-    """Score two tables with `id` and `report` columns. `as_is` splits on white space and cleans nothing."""
-    written, wanted = (_read_reports(Path(path).expanduser(), as_is) for path in (predictions, references))
+    """Score two files of reports: tables with `id` and `report`, COCO's JSON, or one report a line.
+
+    `as_is` splits on white space and cleans nothing.
+    """
+    paths = [Path(path).expanduser() for path in (predictions, references)]
+    files = list(map(reports_to_score, paths))
+    if any(reports[0].id is None for reports in files):
+        _require_same_lines(paths, files)
+    written, wanted = (_words_by_id(path, reports, as_is) for path, reports in zip(paths, files, strict=True))
     for path, table, other in ((predictions, written, wanted), (references, wanted, written)):
         if missing := [id for id in other if id not in table]:
             raise UserError(f"{path} has no report for these ids of the other table: {first_few(missing)}.")
@@ -26,14 +34,21 @@ def score(
     return score_reports(reports, true_reports).corpus | ({"meteor_1_5": java_scores[0]} if java_scores else {})
 
 
-def _read_reports(path: Path, as_is: bool) -> dict[str, list[str]]:
-    reports: dict[str, list[str]] = {}
-    for line, (id, report) in read_columns(path, ("id", "report")):
-        if not id or id in reports:
-            raise UserError(f"{path}, line {line}: " + (f"the id '{id}' is used twice." if id else "the id is blank."))
-        reports[id] = report.split() if as_is else tokenise(report)
-        if len(reports[id]) > MAX_WORDS:
-            raise UserError(f"{path}, line {line}: the report has more than {MAX_WORDS:,} words.")
-    if not reports:
-        raise UserError(f"{path} has no reports.")
-    return reports
+def _require_same_lines(paths: Sequence[Path], files: Sequence[Sequence[Report]]) -> None:
+    if with_ids := [path for path, reports in zip(paths, files, strict=True) if reports[0].id is not None]:
+        raise UserError(f"Only {with_ids[0]} has ids, so the reports cannot be paired. Give ids in both or in neither.")
+    if len(files[0]) != len(files[1]):
+        raise UserError(
+            f"{paths[0]} has {len(files[0])} reports and {paths[1]} has {len(files[1])}. They pair by line."
+        )
+
+
+def _words_by_id(path: Path, reports: Sequence[Report], as_is: bool) -> dict[str, list[str]]:
+    words: dict[str, list[str]] = {}
+    for number, (place, stated, text) in enumerate(reports, start=1):
+        if not (id := str(number) if stated is None else stated) or id in words:
+            raise UserError(f"{path}, {place}: " + (f"the id '{id}' is used twice." if id else "the id is blank."))
+        words[id] = text.split() if as_is else tokenise(text)
+        if len(words[id]) > MAX_WORDS:
+            raise UserError(f"{path}, {place}: the report has more than {MAX_WORDS:,} words.")
+    return words

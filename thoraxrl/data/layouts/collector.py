@@ -1,15 +1,16 @@
 """The checks and choices that every layout applies to each of its studies."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from thoraxrl.data.cells import FRONTAL, LATERAL, label_value
-from thoraxrl.data.finder import ImageFinder
-from thoraxrl.data.limits import MAX_VIEWS, MAX_WORDS
+from thoraxrl.data.finder import ImageFinder, image_root
+from thoraxrl.data.limits import MAX_CHARACTERS, MAX_VIEWS, MAX_WORDS, is_too_long
+from thoraxrl.data.sections import split_sections
 from thoraxrl.data.settings import DataSettings
-from thoraxrl.data.studies import Dataset, Need, Problem, Study
+from thoraxrl.data.studies import UNKNOWN, Dataset, Need, Problem, Study
 from thoraxrl.errors import UserError
 
 
@@ -21,10 +22,10 @@ class StudyCollector:
         """The file that problems are reported in."""
         self.notes: list[str] = []
         self.gaps: Counter[str] = Counter()
-        self.root = Path(settings.images) if settings.images else root or source.parent
+        self.root = Path(settings.images) if settings.images else root or image_root(source.parent)
         if not self.root.is_dir():
             raise UserError(f"data.images: {self.root} is not a folder.")
-        self._settings, self._finder = settings, ImageFinder(self.root)
+        self._settings, self.finder = settings, ImageFinder(self.root)
         self._studies: dict[str, Study] = {}
         self._problems: list[Problem] = []
 
@@ -40,7 +41,7 @@ class StudyCollector:
         if len(chosen) > MAX_VIEWS:
             return self.reject(place, f"the study has more than {MAX_VIEWS} views", study.split, study=study)
         try:
-            images = tuple([self._finder.find(name) for _, name in chosen])
+            images = tuple([self.finder.find(name) for _, name in chosen])
         except LookupError as error:
             return self.reject(place, str(error), study.split, study=study)
         report = study.report and self._checked_report(place, study.report, study.split)
@@ -61,12 +62,27 @@ class StudyCollector:
 
     def report(self, findings: str, impression: str) -> str:
         sections = {"findings": [findings], "impression": [impression], "both": [findings, impression]}
-        parts = [text for part in sections[self._settings.sections] if (text := part.strip())]
+        parts = dict.fromkeys(text for part in sections[self._settings.sections] if (text := part.strip()))
         return " ".join(part + "." * (len(parts) > 1 and part[-1] not in ".?!") for part in parts)
 
-    def labels(self, place: str, cells: Mapping[str, str], split: str) -> dict[str, int] | None:
-        """From a cell for each label. None, and a problem, if one of them holds something else."""
-        labels: dict[str, Any] = {name: value for name, cell in cells.items() if (value := label_value(cell)) != 0}
+    def from_whole_report(self, report: str) -> str:
+        """The chosen sections, or the one that it has. Never the indication."""
+        if len(report) > MAX_CHARACTERS or (sections := split_sections(report)).findings is report:
+            return report
+        return self.report(*sections) or sections.findings or sections.impression
+
+    def labels(
+        self, place: str, cells: Mapping[str, str], split: str, unknown: Container[str] = ()
+    ) -> dict[str, int] | None:
+        """From a cell for each label. None, and a problem, if one of them holds something else.
+
+        N/A is as blank as a blank cell, except under the labels where it means `unknown`.
+        """
+        labels: dict[str, Any] = {
+            name: value
+            for name, cell in cells.items()
+            if (value := label_value(cell)) != 0 and (value != UNKNOWN or name in unknown)
+        }
         for name, value in labels.items():
             if value is None:
                 self.reject(place, f"'{cells[name]}' under {name} is not 1, 0 or -1", split, "labels")
@@ -99,7 +115,7 @@ class StudyCollector:
         return [pair for pair in pairs if pair[0] in (FRONTAL if wanted == "frontal" else LATERAL)]
 
     def _checked_report(self, place: str, report: str, split: str) -> str | None:
-        if len(report) > MAX_WORDS and (len(report) > 20 * MAX_WORDS or len(report.split()) > MAX_WORDS):
+        if is_too_long(report):
             self.reject(place, f"the report has more than {MAX_WORDS:,} words", split, "report")
             return None
         return report if any(map(str.isalnum, report)) else ""

@@ -1,32 +1,43 @@
 """Which column of a user's table holds what."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from itertools import islice
 from pathlib import Path
 
-from thoraxrl.data.cells import label_value
+from thoraxrl.data.cells import MISSING, label_value
 from thoraxrl.data.settings import DataSettings
-from thoraxrl.data.studies import label_key, name_key
+from thoraxrl.data.studies import name_key
 from thoraxrl.data.tables import Table, read_table
 from thoraxrl.errors import UserError, suggest
 
 USUAL_NAMES = {
-    "image": "image images imagepath imagepaths path paths file files filename filepath "
-    "imagefile imagename imageindex img imgpath dicompath imageid",
+    "image": "image images imagepath imagepaths path paths file files filename filepath pathtoimage "
+    "imagefile imagename imageindex img imgpath dicompath pathtodcm imageid",
     "accession": "accession accessionnumber accessionno",
     "study": "study studyid studyuid studyinstanceuid exam examid id uid",
-    "patient": "patient patientid subject subjectid pid mrn",
-    "report": "report reporttext text caption",
-    "findings": "findings",
-    "impression": "impression conclusion",
-    "labels": "labels findinglabels label finding tags diagnosis diagnoses class classes",
-    "split": "split set subset partition",
-    "view": "view viewposition projection position",
-    "sex": "sex gender patientsex patientgender",
+    "patient": "patient patientid deidpatientid subject subjectid pid mrn",
+    "report": "report reporttext text caption fullreport radiologyreport",
+    "findings": "findings sectionfindings findingssection findingstext",
+    "impression": "impression impressions sectionimpression impressionsection impressiontext conclusion",
+    "labels": "labels findinglabels findinglabel label finding tags diagnosis diagnoses class classes classname",
+    "split": "split set subset partition setid",
+    "view": "view viewposition projection position frontallateral",
+    "sex": "sex gender patientsex patientgender patientsexdicom",
     "age": "age patientage",
+    "reader": "reader readerid radid radiologist radiologistid annotator annotatorid rater raterid",
+}
+# Left, top, and then the width and the height, or the other corner.
+BOX_NAMES = {
+    "x y width height": False,
+    "x y w h": False,
+    "bboxx y w h": False,
+    "xmin ymin xmax ymax": True,
+    "x1 y1 x2 y2": True,
 }
 VIEW_COLUMN = re.compile(r"(?:image|img|path|file|view)\d+|(frontal|lateral)(?:image|path|file|imagepath)?")
-NEVER_LABELS = ("", "unnamed0", "index", "fold", "followup")
+DATA_CELL = re.compile(r"\d+|.*\d(?:png|jpe?g|dcm|dicom|tiff?)")
+NAME_THE_IMAGES = "Name the column with data.columns.image=NAME"
 SAMPLED_ROWS = 2000
 
 
@@ -37,11 +48,15 @@ class Columns:
             for role, usual in USUAL_NAMES.items()
         }
         keys = {name_key(name) for role in ("image", "accession", "study") for name in names[role]}
+        others = {name_key(name) for each in names.values() for name in each}
 
         def is_header(cells: Collection[str]) -> bool:
-            return any(cell in keys or VIEW_COLUMN.fullmatch(cell) for cell in cells)
+            """A cell that says "Frontal" may also be the view of the first study."""
+            names_a_view = any(map(VIEW_COLUMN.fullmatch, cells)) and not any(map(DATA_CELL.fullmatch, cells))
+            has_patient = not {*map(name_key, names["patient"])}.isdisjoint(cells) and len(cells) > 2
+            return not keys.isdisjoint(cells) or len(others.intersection(cells)) > 1 or has_patient or names_a_view
 
-        wanted = "a column of images, accession numbers or study ids. Name it with data.columns.image=NAME"
+        wanted = f"a column of images, accession numbers or study ids. {NAME_THE_IMAGES}"
         self.table: Table = read_table(path, is_header, wanted)
         header = self.table.header
         mapped = {self.table.position(name): role for role, name in settings.columns.items()}
@@ -50,34 +65,37 @@ class Columns:
             raise UserError(f"{path} has no column '{missing}'. {suggest(missing, header)}")
         found = {role: self.table.position(*each) for role, each in names.items()}
         self.roles = {role: at for role, at in found.items() if at is not None and mapped.get(at, role) == role}
-        if "labels" in self.roles and self._holds_flags(self.roles["labels"]):
+        if "labels" in self.roles and self.holds_flags(self.roles["labels"]):
             del self.roles["labels"]
+        if "report" in self.roles:
+            self._choose_sections(settings)
         self.images = self._image_columns()
         """Each column of images, and the view that its name gives."""
-        free = [at for at in range(len(header)) if at not in (*self.roles.values(), *self.images)]
-        listed = set(map(label_key, settings.labels)) if isinstance(settings.labels, list) else None
-        self.flags = [
-            at
-            for at in (free if "labels" not in self.roles else ())
-            if (
-                label_key(header[at]) in listed
-                if listed
-                else name_key(header[at]) not in NEVER_LABELS and self._holds_flags(at)
-            )
-        ]
-        """The columns that each hold one label."""
-        for at in self.flags:
-            self.table.position(header[at])  # refuses two of one name
-        self.unused = [header[at] for at in free if at not in self.flags and header[at]]
+        boxes = ((list(map(self.table.position, each.split())), corners) for each, corners in BOX_NAMES.items())
+        places, self.box_has_corners = next((box for box in boxes if None not in box[0]), ([], False))
+        self.box = [at for at in places if at is not None]
+        self.free = [at for at in range(len(header)) if at not in (*self.roles.values(), *self.images, *self.box)]
+
+    def some_cells(self, at: int) -> Iterator[str]:
+        """The first that hold something."""
+        return islice((cell for _, row in self.table.rows if (cell := row[at]) and cell not in MISSING), SAMPLED_ROWS)
+
+    def holds_flags(self, at: int) -> bool:
+        """Nearly all, so that one mistyped cell is reported and does not cost the whole label."""
+        cells = list(self.some_cells(at))
+        return sum(label_value(cell) is not None for cell in cells) > 0.8 * len(cells)
+
+    def _choose_sections(self, settings: DataSettings) -> None:
+        """Beside a whole report, a column called findings may only list their names. A column that is named is used."""
+        for role in {"findings", "impression"} & self.roles.keys() - settings.columns.keys():
+            cells = list(self.some_cells(self.roles[role]))
+            sentences = sum(cell[-1] in ".\u3002" or (len(cell.split()) > 3 and "|" not in cell) for cell in cells)
+            if "report" in settings.columns or 2 * sentences < len(cells):
+                del self.roles[role]
 
     def _image_columns(self) -> dict[int, str]:
         columns = {self.roles["image"]: ""} if "image" in self.roles else {}
         for at, name in enumerate(self.table.header):
-            if (match := VIEW_COLUMN.fullmatch(name_key(name))) and not self._holds_flags(at):
+            if (match := VIEW_COLUMN.fullmatch(name_key(name))) and not self.holds_flags(at):
                 columns[at] = (match[1] or "").upper()
         return columns
-
-    def _holds_flags(self, at: int) -> bool:
-        """Nearly all, so that one mistyped cell is reported and does not cost the whole label."""
-        cells = [cell for _, row in self.table.rows if (cell := row[at])][:SAMPLED_ROWS]
-        return sum(label_value(cell) is not None for cell in cells) > 0.8 * len(cells)

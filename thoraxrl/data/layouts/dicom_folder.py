@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from thoraxrl.data.cells import age_in_years, identifier, sex_name, view_name
-from thoraxrl.data.dicom import Header, read_header
+from thoraxrl.data.dicom import Header, is_meant_as_dicom, read_header
 from thoraxrl.data.finder import walk
 from thoraxrl.data.studies import Study
 from thoraxrl.progress import track
@@ -15,14 +15,18 @@ class DicomFolder:
     """No identifier leaves it: a study is named by a digest of its UID, and a patient after one of their studies."""
 
     def __init__(self, root: Path) -> None:
-        paths = [str(Path(folder, name)) for folder, names in walk(root) for name in names]
+        paths = [str(Path(folder, name)) for folder, names in walk(root) for name in names if name != "DICOMDIR"]
         self._files: dict[str, list[tuple[str, Header]]] = defaultdict(list)
         self._by_number: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._patients: dict[str, str] = {}
         self.unreadable: list[str] = []
+        self.other_objects = 0
         for path in track(paths, "Reading DICOM headers", len(paths)):
             if (header := read_header(path)) is None:
-                self.unreadable += [path] * path.lower().endswith(".dcm")
+                self.unreadable += [path] * is_meant_as_dicom(path)
+                continue
+            if not header.is_image:
+                self.other_objects += 1
                 continue
             name = hashlib.sha256((header.study_uid or path).encode()).hexdigest()[:12]
             self._files[name].append((path, header))

@@ -1,6 +1,5 @@
 """MIMIC-CXR-JPG: its split, metadata and label tables, and the report files of MIMIC-CXR."""
 
-import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Literal
@@ -8,11 +7,12 @@ from typing import Literal
 from thoraxrl.data.cells import SPLIT_NAMES, identifier, view_name
 from thoraxrl.data.layouts.collector import StudyCollector
 from thoraxrl.data.layouts.reader import Reader
+from thoraxrl.data.sections import split_sections
 from thoraxrl.data.studies import OBSERVATIONS, Dataset, Study
 from thoraxrl.data.tables import Row, read_columns
 from thoraxrl.errors import UserError
+from thoraxrl.files import read_text
 
-HEADING = re.compile(r"^[ \t]*([A-Z][A-Z ,/()]{3,40}):", re.MULTILINE)
 REPORT_FOLDERS = (".", "mimic-cxr-reports")
 
 
@@ -49,9 +49,9 @@ class MimicReader(Reader):
             elif labelled:
                 collector.gaps["studies with no labels"] += 1
             try:
-                report = collector.report(*_sections(f"{reports}/{stem}.txt")) if reports else None
-            except (OSError, UnicodeError):
-                collector.reject(place, f"the report {reports}/{stem}.txt cannot be read", split, "report")
+                report = collector.report(*_sections(reports / f"{stem}.txt")) if reports else None
+            except UserError as error:
+                collector.reject(place, f"the report cannot be read: {error}", split, "report")
                 report = None
             images = tuple(f"{stem}/{image}.jpg" for _, image in rows)
             positions = [view_name(views.get(image, "")) for _, image in rows] if views else ()
@@ -64,11 +64,6 @@ def _rows(folder: Path, name: str, columns: tuple[str, ...]) -> list[Row]:
     return read_columns(files[0], columns) if files else []
 
 
-def _sections(path: str) -> tuple[str, str]:
-    """The findings and the impression. Each runs from its heading to the next."""
-    with open(path, encoding="utf-8-sig") as file:  # noqa: PTH123
-        _, *parts = HEADING.split(file.read())
-    sections = list(zip(parts[::2], parts[1::2], strict=True))
-    findings = [text for heading, text in sections if heading.startswith("FINDING")]
-    impression = [text for heading, text in sections if heading.startswith(("IMPRESSION", "CONCLUSION"))]
-    return " ".join(" ".join(findings).split()), " ".join(" ".join(impression).split())
+def _sections(path: Path) -> list[str]:
+    """The findings and the impression, without the line breaks of the report's 80 columns."""
+    return [" ".join(text.split()) for text in split_sections(read_text(path))]

@@ -62,7 +62,9 @@ class R2GenReader(Reader):
         for place, study in studies:
             if label_names and study.labels is None:
                 collector.reject(place, "it has no finding_labels", study.split, "labels")
-            collector.add(place, study._replace(report=study.report or "") if has_reports else study)
+            collector.add(
+                place, study._replace(report=collector.from_whole_report(study.report or "")) if has_reports else study
+            )
         return collector.dataset("r2gen", splits, sorted(label_names))
 
 

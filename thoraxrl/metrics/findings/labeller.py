@@ -19,6 +19,10 @@ class Labeller(ABC):
     def __call__(self, reports: Sequence[str]) -> NDArray[np.int8]:
         """[reports, 14], in the order of OBSERVATIONS: 1 present, -1 uncertain, 0 denied or not mentioned."""
 
+    def reads(self, reports: Sequence[str]) -> NDArray[np.bool_]:
+        """Which of a data set's reports are in a language that it knows. The others get no labels or finding scores."""
+        return np.ones(len(reports), bool)
+
     def labels(self, reports: Sequence[str]) -> NDArray[np.int8]:
         """The same, checked, and with each distinct report labelled once."""
         rows = {report: row for row, report in enumerate(dict.fromkeys(reports))}
@@ -30,6 +34,21 @@ class Labeller(ABC):
     def named(self, reports: Sequence[str]) -> NDArray[np.bool_]:
         """For scoring, a finding that is suspected counts as named."""
         return self.labels(reports) != ABSENT
+
+
+class NoLabeller(Labeller):
+    """Takes the place of one that cannot read the data."""
+
+    def __call__(self, reports: Sequence[str]) -> NDArray[np.int8]:
+        return np.zeros((len(reports), len(OBSERVATIONS)), np.int8)
+
+    def reads(self, reports: Sequence[str]) -> NDArray[np.bool_]:
+        return np.zeros(len(reports), bool)
+
+
+def unread_message(unread: int, total: int) -> str:
+    share = f"{unread / total:.0%}" if 100 * unread >= total else "Under 1%"
+    return f"{share} of the reports are in a language that the labeller does not read (ours reads only English)"
 
 
 def make_labeller(name: str) -> Labeller:

@@ -21,6 +21,7 @@ from thoraxrl.envs.contract import check_classification_env
 from thoraxrl.envs.making import find_spec
 from thoraxrl.errors import TrainingError
 from thoraxrl.metrics.calibration import NEVER, Calibration
+from thoraxrl.metrics.findings.labeller import unread_message
 from thoraxrl.metrics.labels import auc_per_label, mean_of_defined
 from thoraxrl.policies.classify.episodes import Episodes
 from thoraxrl.policies.observing import observe
@@ -98,9 +99,21 @@ class ClassifyTask(Task[ClassifyRecipe, Diagnosis]):
                 keys = self.assessment_batches(envs, split)
                 targets = np.concatenate([own for each in keys for _, own in self.labelled(envs, each, blueprint)])
         else:
-            of = LabelTargets(self.dataset, blueprint.labels, self._setting("uncertain"), self._setting("labeller"))
+            of = self._targets(self.dataset, blueprint)
             targets = np.stack([of(study) for study in self.studies(split)])
         return (targets > 0).sum(0) / np.maximum((targets >= 0).sum(0), 1)
+
+    def warnings(self, blueprint: ClassifierBlueprint) -> Iterator[str]:
+        yield from super().warnings(blueprint)
+        if (
+            self.dataset
+            and self.env_id == self.DEFAULT_ENV
+            and (unread := self._targets(self.dataset, blueprint).unread)
+        ):
+            yield f"{unread_message(len(unread), len(self.dataset.studies))}. Their labels are unknown."
+
+    def _targets(self, dataset: Dataset, blueprint: ClassifierBlueprint) -> LabelTargets:
+        return LabelTargets(dataset, blueprint.labels, self._setting("uncertain"), self._setting("labeller"))
 
     def summarise(self, records: Sequence[Diagnosis]) -> Metrics:
         targets = stacked(records, "targets")

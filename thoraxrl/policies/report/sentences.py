@@ -12,7 +12,7 @@ from thoraxrl.data.settings import TextSettings
 from thoraxrl.data.studies import Study
 from thoraxrl.data.text import sentences_of, tokenise
 from thoraxrl.metrics.coherence import faults
-from thoraxrl.metrics.findings.labeller import Labeller
+from thoraxrl.metrics.findings.labeller import Labeller, NoLabeller
 from thoraxrl.metrics.findings.rules import statements
 
 MOST_WORDS = 20_000  # The grammar holds a row as long as the vocabulary for each.
@@ -35,9 +35,9 @@ def usable_sentences(
     counts = Counter(each for _, each in set(said)) if by_patient else occurrences
     known = {word for word in vocabulary if not REDACTION.search(word)}
     candidates = {each for each in counts if counts[each] > 1} | PLAIN_STATEMENTS if by_patient else counts
-    sound = [
-        each for each in candidates if known.issuperset(each) and len(each) < text.token_limit and not faults(each)
-    ]
+    read = not isinstance(labeller, NoLabeller)
+    fitting = (each for each in candidates if known.issuperset(each) and len(each) < text.token_limit)
+    sound = [each for each in fitting if not faults(each, read)]
     sound.sort(key=lambda each: (-counts[each], len(each), each))
     recurring = [each for each in sound if counts[each] > 1]
     if sum(map(occurrences.__getitem__, recurring)) < LEAST_COVERAGE * len(said):
@@ -46,11 +46,11 @@ def usable_sentences(
     alone = ([each for each in sound if named[each][n] and named[each].sum() == 1] for n in range(len(FINDINGS)))
     wanted = list(dict.fromkeys([*(each for ways in alone for each in ways[:WAYS_TO_NAME_A_FINDING]), *recurring]))
     room = len(list(takewhile(lambda total: total <= MOST_WORDS, accumulate(map(len, wanted)))))
-    return [_described(" ".join(each), list(compress(FINDINGS, named[each]))) for each in wanted[:room]]
+    return [_described(" ".join(each), list(compress(FINDINGS, named[each])), read) for each in wanted[:room]]
 
 
-def _described(text: str, asserts: list[str]) -> UsableSentence:
-    said = sorted(statements(text))
+def _described(text: str, asserts: list[str], read: bool) -> UsableSentence:
+    said = sorted(statements(text)) if read else []
     denies = {each.finding for each in said if not each.asserted}.difference(asserts)
     topics = {each.finding for each in said if not each.implied}.union(asserts)
     return UsableSentence(text=text, asserts=asserts, denies=sorted(denies), topics=sorted(topics))

@@ -26,7 +26,7 @@ from thoraxrl.envs.making import find_spec
 from thoraxrl.envs.report import ReportEnv
 from thoraxrl.envs.rewards import RewardTerm
 from thoraxrl.errors import UserError
-from thoraxrl.metrics.findings.labeller import Labeller, make_labeller
+from thoraxrl.metrics.findings.labeller import Labeller, NoLabeller, make_labeller, unread_message
 from thoraxrl.metrics.reports import score_with_findings
 from thoraxrl.policies.model_files import read_description
 from thoraxrl.policies.observing import observe
@@ -70,6 +70,7 @@ class ReportTask(Task[ReportRecipe, WrittenReport]):
     def blueprint(self, env: gymnasium.Env) -> WriterBlueprint:
         recipe = self.recipe
         check_report_env(env, recipe.images.size, self.text.token_limit)
+        self._require_readable_findings()
         vocabulary, sentences = list(env.get_wrapper_attr("vocabulary")), []
         if recipe.writer.whole_sentences and self.dataset:
             sentences = usable_sentences(self.studies("train"), self.text, vocabulary, self._labeller)
@@ -95,25 +96,46 @@ class ReportTask(Task[ReportRecipe, WrittenReport]):
             )
         if studies and (text.count_by != "patient" or text.min_count == 1):
             yield "With this text.count_by or text.min_count, the model can hold words from one patient's reports."
+        if unread := self._unread(make_labeller(self.recipe.labeller)):
+            yield f"{unread_message(unread, len(self._some_reports))}. No findings are learnt from them, or scored."
         if blueprint.writer.whole_sentences and not blueprint.sentences:
             cause = "too few sentences are shared between patients" if studies else "the environment has no data set"
             yield f"writer.whole_sentences has no effect, since {cause}. The writer chooses freely, word by word."
         elif blueprint.writer.calls_findings and blueprint.sentences:
-            found = self._labeller.named([study.report or "" for study in some_of(studies)])[:, CALLED].sum(0)
+            found = self._labeller.named(self._some_reports)[:, CALLED].sum(0)
             sayable = {name for sentence in blueprint.sentences for name in sentence.asserts}
             if unsayable := [name for name in compress(FINDINGS, found) if name not in sayable]:
                 yield f"Too few patients share words for these, so they are never reported: {', '.join(unsayable)}."
 
     @cached_property
     def _labeller(self) -> Labeller:
-        return make_labeller(self.recipe.labeller)
+        labeller = make_labeller(self.recipe.labeller)
+        return NoLabeller() if 2 * self._unread(labeller) > len(self._some_reports) else labeller
+
+    @cached_property
+    def _some_reports(self) -> list[str]:
+        return [study.report for study in some_of(self.studies("train")) if study.report]
+
+    def _unread(self, labeller: Labeller) -> int:
+        return int((~labeller.reads(self._some_reports)).sum())
+
+    def _require_readable_findings(self) -> None:
+        recipe, needs = self.recipe, {}
+        if "finding" in recipe.select_by:
+            needs[f"select_by={recipe.select_by}"] = recipe.labeller
+        if recipe.reward.weights.get("findings") and recipe.policy_gradient.epochs:
+            needs["The findings reward"] = recipe.reward.options.get("findings", {}).get("labeller", "rules")
+        for what, name in needs.items():
+            if 2 * (unread := self._unread(make_labeller(name))) > len(self._some_reports):
+                raise UserError(f"{what} cannot be used: {unread_message(unread, len(self._some_reports))}.")
 
     def labelled(self, envs: EnvBatch, keys: Sequence[Key], blueprint: WriterBlueprint) -> Iterator[Labelled]:
         observations, infos = envs.reset(keys)
         yield observations, self.true_labels(infos, blueprint).astype(np.int8)
 
     def true_labels(self, infos: Sequence[Info], blueprint: WriterBlueprint) -> np.ndarray:
-        return self._labeller.named([original_of(info, blueprint) for info in infos])[:, CALLED]
+        reports = [original_of(info, blueprint) for info in infos]
+        return self._labeller.named(reports)[:, CALLED] & self._labeller.reads(reports)[:, None]
 
     def summarise(self, records: Sequence[WrittenReport]) -> Metrics:
         reports = [record.words for record in records]

@@ -15,7 +15,7 @@ from thoraxrl.envs.batch import EnvBatch
 from thoraxrl.errors import UserError
 from thoraxrl.metrics.bootstrap import resample, shuffles
 from thoraxrl.metrics.constant import best_constant_report
-from thoraxrl.metrics.findings.labeller import make_labeller
+from thoraxrl.metrics.findings.labeller import make_labeller, unread_message
 from thoraxrl.metrics.java_meteor import meteor_1_5
 from thoraxrl.metrics.reports import Reports, ReportScores, score_with_findings
 from thoraxrl.policies.report.task import reference_of
@@ -30,6 +30,8 @@ class ReportEvaluation:
     def __init__(self, reading: Reading) -> None:
         self._reading, recipe, records = reading, reading.task.recipe, reading.records
         self._labeller, self._originals = make_labeller(recipe.labeller), [record.original for record in records]
+        if unread := int((~self._labeller.reads(self._originals)).sum()):
+            reading.warnings.append(f"{unread_message(unread, len(records))}. The finding scores leave them out.")
         self._blueprint = reading.model.network.blueprint
         self._text, self._vocabulary = self._blueprint.text, Vocabulary(self._blueprint.vocabulary)
         self.reports, self.references = [r.words for r in records], [r.reference for r in records]

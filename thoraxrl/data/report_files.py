@@ -1,0 +1,102 @@
+"""Files that hold only reports: a table, one report a line as R2Gen writes them, or COCO's JSON."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from thoraxrl.data.cells import MISSING
+from thoraxrl.data.layouts.columns import USUAL_NAMES
+from thoraxrl.data.limits import MAX_WORDS, is_too_long
+from thoraxrl.data.studies import name_key
+from thoraxrl.data.tables import DELIMITERS, NoHeaderError, read_columns, read_table
+from thoraxrl.errors import UserError, first_few
+from thoraxrl.files import read_text
+
+REPORT_NAMES = USUAL_NAMES["report"].split()
+# What stands above one column of reports, if anything. pandas calls a column with no name 0.
+LONE_HEADERS = {*REPORT_NAMES, *(f"{name}s" for name in REPORT_NAMES), "0", "res", "gts", "prediction", "reference"}
+ID_NAMES = ("id", *(name for role in ("study", "accession", "image") for name in USUAL_NAMES[role].split()))
+LONGEST_NAME = 3
+
+
+class Report(NamedTuple):
+    place: str
+    id: str | None
+    """None in a file that has no ids."""
+    text: str
+
+
+def reports_to_score(path: Path) -> list[Report]:
+    if path.suffix.lower() == ".json":
+        return _checked(path, list(_coco(path)))
+    try:
+        return _checked(path, [Report(f"line {line}", *cells) for line, cells in read_columns(path, ("id", "report"))])
+    except NoHeaderError as error:
+        if path.suffix.lower() in (".xlsx", ".jsonl", ".ndjson") or _is_a_table(text := read_text(path)):
+            raise UserError(f"{error} A file with no header must hold one report a line, and nothing else.") from None
+        return _checked(path, _lines(text))
+
+
+def reports_to_label(path: Path, column: str | None) -> list[Report]:
+    """The whole report where the table has it, or else its findings and its impression."""
+    sections = [USUAL_NAMES[role].split() for role in ("findings", "impression")]
+    whole = [column] if column else REPORT_NAMES
+    keys = {*map(name_key, whole), *(name for names in sections for name in names if not column)}
+    wanted = f"'{column}'" if column else "a column of reports. Name it with --column"
+    table = read_table(path, lambda cells: not keys.isdisjoint(cells), wanted)
+    has_ids = table.position(*ID_NAMES) is not None
+    rows = table.columns(ID_NAMES, *map(tuple, [whole] if table.position(*whole) is not None else sections))
+    texts = ("\n\n".join(text for text in cells[1:] if text and text not in MISSING) for _, cells in rows)
+    return _checked(
+        path,
+        [
+            Report(f"line {line}", cells[0] if has_ids else None, text)
+            for (line, cells), text in zip(rows, texts, strict=True)
+        ],
+    )
+
+
+def _checked(path: Path, reports: list[Report]) -> list[Report]:
+    if not reports:
+        raise UserError(f"{path} has no reports.")
+    if long := [report.place for report in reports if is_too_long(report.text)]:
+        raise UserError(f"{path}, {first_few(long)}: the report has more than {MAX_WORDS:,} words.")
+    return reports
+
+
+def _is_a_table(text: str) -> bool:
+    """Whether it starts with several short cells, or every line starts with an id. Reports hold commas too."""
+    lines = [line for line in text.splitlines()[:100] if line.strip()]
+    for delimiter in DELIMITERS:
+        rows = [next(csv.reader([line[:10_000]], delimiter=delimiter)) for line in lines]
+        if rows and all(len(row) > 1 for row in rows):
+            has_header = all(len(cell.split()) <= LONGEST_NAME and "." not in cell for cell in rows[0])
+            if has_header or all(len(row[0].split()) <= 1 and not row[0].isalpha() for row in rows[1:] or rows):
+                return True
+    return False
+
+
+def _lines(text: str) -> list[Report]:
+    """A blank line is an empty report. pandas puts quotes round one that is empty or holds a comma."""
+    lines = [line.strip() for line in io.StringIO(text.rstrip(), newline=None)]
+    reports = [
+        Report(f"line {number}", None, line[1:-1].replace('""', '"') if line[:1] == line[-1:] == '"' else line)
+        for number, line in enumerate(lines, start=1)
+    ]
+    return reports[1:] if reports and name_key(reports[0].text) in LONE_HEADERS else reports
+
+
+def _coco(path: Path) -> Iterator[Report]:
+    """A list of results, or a file of annotations."""
+    try:
+        content = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from None
+    entries = content.get("annotations") if isinstance(content, dict) else content
+    for number, entry in enumerate(entries if isinstance(entries, list) else [None], start=1):
+        if not (isinstance(entry, dict) and "image_id" in entry and isinstance(entry.get("caption"), str)):
+            raise UserError(f"{path}, entry {number}: COCO's JSON lists objects with an image_id and a caption.")
+        yield Report(f"entry {number}", str(entry["image_id"]), entry["caption"])

@@ -1,0 +1,93 @@
+"""A report's sections: what the radiologist saw and concluded, apart from why and how the study was made."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+Kind = Literal["findings", "impression", "both", "title", "other", "unheaded"]
+
+_FINDINGS = r"(?:radiographic |chest )?findings?|report|results?|description|interpretation"
+_IMPRESSION = r"(?:final )?(?:impressions?|conclusions?)|imp|opinion|summary"
+_OTHER = (
+    r"(?:(?:clinical|patient|provided|relevant|medical|past|past medical|additional|exam|study) )?"
+    r"(?:indications?|history|hx|information|info|details|data|question|notes?|statement)(?: provided)?"
+    r"|(?:indications?|reasons?) for (?:the |this )?(?:exam|examination|study|request|referral)"
+    r"|(?:admitting|referring|working|clinical) diagnosis|(?:underlying )?medical condition|(?:signs and )?symptoms"
+    r"|(?:chief|presenting) complaint|reason|request|referral|query|clinical|pmh"
+    r"|(?:type of |date of )?exam(?:ination)?|study|procedure|technique|narrative|date|time|accession number"
+    r"|comparisons?(?: (?:exams?|examinations?|study|studies|films?))?|reference exam(?:ination)?"
+    r"|recommendations?(?: ?\( ?s ?\))?|notification|(?:electronically )?signed(?: by)?|dictated by"
+)
+_VIEW = r"(?:portable|single|one|two|frontal|lateral|pa|ap|upright|supine|semi|erect|views?|radiographs?|x-?rays?|film)"
+_TITLE = rf"(?:(?:chest|{_VIEW})\b(?:[ ,/()-]|\b(?:of|the|and)\b){{0,8}}){{1,12}}"
+# One of ours may follow a sentence on its line. Any other heading must start a line, or a sentence in capitals.
+HEADING = re.compile(
+    rf"(?:^|(?<=[.?:;/]\s)|(?<=\s\s)|(?<=\s)(?=(?-i:[A-Z]{{5}}|Findings|Impression)))(?:"
+    rf"(?P<both>(?:{_FINDINGS}) ?(?:and|/|&) ?(?:{_IMPRESSION}))|(?P<findings>{_FINDINGS})"
+    rf"|(?P<impression>{_IMPRESSION})|(?P<other>(?:{_OTHER})(?: ?(?:and|/) ?(?:{_OTHER}))?)|(?P<title>{_TITLE})"
+    r")(?: ?:| - |(?<=[a-z]{2}) ?(?=\n)(?(title)(?!))(?<![^\n]{40}))",
+    re.IGNORECASE | re.MULTILINE,
+)
+SUB_HEADING = re.compile(r"^[ \t]*[A-Z][A-Za-z ,/()&-]{2,40}:", re.MULTILINE)
+PARAGRAPH_END, LINE_END, SENTENCE_END = map(
+    re.compile, (r"\S[ \t]*\n[ \t]*\n", r"\S[ \t]*\n(?=[ \t]*[^a-z\s])", r"[.?]\s")
+)
+FINAL_REPORT = re.compile(r"^[ \t]*FINAL REPORT[ \t]*$", re.MULTILINE)
+TITLE_LINE = re.compile(rf"^[ \t]*(?={_TITLE})(?-i:[A-Z][A-Z\d ,/()_.:-]*)$", re.MULTILINE | re.IGNORECASE)
+
+
+class Sections(NamedTuple):
+    findings: str
+    impression: str
+
+
+def split_sections(report: str) -> Sections:
+    """Sub-headings stay in their section. With no findings heading, the findings are the text under no heading."""
+    parts = list(_parts(report))
+    if {kind for kind, _ in parts} <= {"unheaded", "title"} and not FINAL_REPORT.search(report):
+        return Sections(report, "")
+
+    def under(*kinds: Kind) -> str:
+        return "\n".join(text.strip() for kind, text in parts if kind in kinds and text.strip())
+
+    findings = under("findings", "both") or under("unheaded", "title")
+    return Sections(findings, under("impression", "both"))
+
+
+def observed_text(report: str) -> str:
+    """The report without its indication, history, technique, comparison and recommendations."""
+    return "\n\n".join(text for kind, text in _parts(report) if kind != "other")
+
+
+def _parts(report: str) -> Iterator[tuple[Kind, str]]:
+    if not (":" in report or "\n" in report or " - " in report):
+        yield "unheaded", report
+        return
+    *before, text = FINAL_REPORT.split(report.replace("\r\n", "\n"))
+    if before or HEADING.search(text):
+        text = re.sub(r"(?m)^[ \t]+", "", text)
+    headings = list(HEADING.finditer(text))
+    opening = text[: headings[0].start()] if headings else text
+    yield "unheaded", TITLE_LINE.sub("", opening) if before else opening
+    section: Kind | None = None
+    for heading, following in zip(headings, [*headings[1:], None], strict=False):
+        kind: Kind = heading.lastgroup  # type: ignore[assignment]
+        body = text[heading.end() : following and following.start()]
+        if kind != "other":
+            section = kind if kind != "title" else section
+            yield section or kind, body
+        elif section in (None, "findings"):
+            ends = [PARAGRAPH_END]
+            if following is None or following.lastgroup == "impression":
+                ends += [LINE_END, SENTENCE_END] if section or not following else [LINE_END]
+            end = _end_of_other(body, ends)
+            yield from (("other", body[:end]), (section or "unheaded", body[end:]))
+        else:
+            yield "other", body
+
+
+def _end_of_other(body: str, ends: list[re.Pattern[str]]) -> int:
+    """Findings with no heading of their own may follow an indication, after the first kind of end that it has."""
+    end = next((found.end() for each in ends if (found := each.search(body.rstrip(" ")))), len(body))
+    sub_heading = SUB_HEADING.search(body, 1, end)
+    return sub_heading.start() if sub_heading else end
