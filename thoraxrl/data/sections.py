@@ -9,7 +9,7 @@ Kind = Literal["findings", "impression", "both", "title", "other", "unheaded"]
 _FINDINGS = r"(?:radiographic |chest )?findings?|report|results?|description|interpretation"
 _IMPRESSION = r"(?:final )?(?:impressions?|conclusions?)|imp|opinion|summary"
 _OTHER = (
-    r"(?:(?:clinical|patient|provided|relevant|medical|past|past medical|additional|exam|study) )?"
+    r"(?:(?:clinical|patient|provided|relevant|medical|past|past medical|additional|exam|study|referral|order) )?"
     r"(?:indications?|history|hx|information|info|details|data|question|notes?|statement)(?: provided)?"
     r"|(?:indications?|reasons?) for (?:the |this )?(?:exam|examination|study|request|referral)"
     r"|(?:admitting|referring|working|clinical) diagnosis|(?:underlying )?medical condition|(?:signs and )?symptoms"
@@ -31,6 +31,10 @@ HEADING = re.compile(
 SUB_HEADING = re.compile(r"^[ \t]*[A-Z][A-Za-z ,/()&-]{2,40}:", re.MULTILINE)
 PARAGRAPH_END, LINE_END, SENTENCE_END = map(
     re.compile, (r"\S[ \t]*\n[ \t]*\n", r"\S[ \t]*\n(?=[ \t]*[^a-z\s])", r"[.?]\s")
+)
+# Some radiologists go straight on from the comparison to what they see.
+OBSERVATION = re.compile(
+    r"(?:^|(?<=\.))[^.]{0,200}?\b(?:there (?:is|are) (?!no (?:prior|previous|old|comp))|lungs\b|heart\b)", re.I
 )
 FINAL_REPORT = re.compile(r"^[ \t]*FINAL REPORT[ \t]*$", re.MULTILINE)
 TITLE_LINE = re.compile(rf"^[ \t]*(?={_TITLE})(?-i:[A-Z][A-Z\d ,/()_.:-]*)$", re.MULTILINE | re.IGNORECASE)
@@ -81,6 +85,8 @@ def _parts(report: str) -> Iterator[tuple[Kind, str]]:
             if following is None or following.lastgroup == "impression":
                 ends += [LINE_END, SENTENCE_END] if section or not following else [LINE_END]
             end = _end_of_other(body, ends)
+            if heading[0].lower().startswith("comparison") and (observed := OBSERVATION.search(body, 0, end)):
+                end = observed.start()
             yield from (("other", body[:end]), (section or "unheaded", body[end:]))
         else:
             yield "other", body

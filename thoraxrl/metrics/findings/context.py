@@ -1,16 +1,17 @@
 """Whether a sentence asserts, doubts or denies each finding that it mentions: how far each cue reaches."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise, takewhile
 
 from thoraxrl.data.studies import ABSENT, PRESENT, UNCERTAIN
-from thoraxrl.metrics.findings.parsing import MODIFIERS, Clause, Term
+from thoraxrl.metrics.findings.parsing import MODIFIERS, NEARBY, NOUNS, Clause, Term
 from thoraxrl.metrics.findings.phrases import Role
+from thoraxrl.metrics.findings.sizes import enlarged
 
 DEVICES = "Support Devices"
 LONGEST_LIST = 12
-NOUNS = (Role.FINDING, Role.STRUCTURE, Role.WORD)
 DOUBTS = (Role.POSSIBLE, Role.SUGGESTS, Role.NOT_EXCLUDED)
 # What a cue makes of a finding. None says nothing of this study.
 VALUES: dict[Role | None, int | None] = {
@@ -56,7 +57,9 @@ class _Reading:
         self._found: list[list[Mention]] = [[] for _ in clauses]
         self._cue: Role | None = None  # The one that still reaches forward.
         self._cue_clause = 0
-        self._structures: list[str] = []  # Named, with their size still to be told.
+        self._enlarged = defaultdict(list)
+        for at, place, name in enlarged(clauses):
+            self._enlarged[at, place].append(name)
 
     def read(self) -> Iterator[Mention]:
         for at, clause in enumerate(self._clauses):
@@ -72,17 +75,15 @@ class _Reading:
 
     def _read_clause(self, at: int, clause: Clause) -> None:
         terms, definite, after_preposition = clause.terms, False, False
-        if clause.link is Role.WITH or (clause.has(Role.STRUCTURE) and not self._shares_a_subject(at)):
-            self._structures = []
         for place, term in enumerate(terms):
-            role, before, after = term.role, terms[max(0, place - 8) : place], terms[place + 1 : place + 9]
-            if role is Role.FINDING:
-                self._structures = []
-                if term.name:
-                    presupposed = definite and after_preposition and self._cue is not Role.GONE
-                    cue = None if presupposed and self._cue not in DOUBTS else self._cue
-                    value = None if _is_past(term, before, after) else VALUES[cue]
-                    self._found[at].append(Mention(term.name, value, presupposed))
+            role, before, after = term.role, terms[max(0, place - NEARBY) : place], terms[place + 1 : place + NEARBY]
+            if role is Role.FINDING and term.name:
+                presupposed = definite and after_preposition and self._cue is not Role.GONE
+                cue = None if presupposed and self._cue not in DOUBTS else self._cue
+                value = None if _is_past(term, before, after) else VALUES[cue]
+                self._found[at].append(Mention(term.name, value, presupposed))
+            elif role is Role.VERB and definite and not after_preposition and self._cue is Role.NO:
+                self._cue = None  # "Without comparison the heart appears enlarged"
             elif role is Role.THE:
                 definite = True
             elif role is Role.PREPOSITION:
@@ -90,8 +91,8 @@ class _Reading:
             elif role in CUES:
                 definite = False
                 self._read_cue(at, term, before, after)
-            else:
-                self._read_size(at, term, before, after)
+            elif (at, place) in self._enlarged:
+                self._found[at] += [Mention(name, VALUES[self._cue]) for name in self._enlarged[at, place]]
         if clause.has(Role.AGO) and _is_history(clause):
             self._found[at].clear()
         if at and self._takes_back(self._clauses[at - 1], clause):
@@ -106,7 +107,7 @@ class _Reading:
 
     def _read_cue(self, at: int, term: Term, before: Sequence[Term], after: Sequence[Term]) -> None:
         cue = term.role
-        if cue is Role.GONE and any(each.role is Role.UNTIL for each in before):
+        if _denies_nothing(term, before, after, self._clauses[at].link if at else None):
             return
         if _looks_back(term, before, after):
             for mention in self._subject(at, before):
@@ -114,31 +115,6 @@ class _Reading:
                     mention.value = VALUES[cue]
         elif not (cue in DOUBTS and self._cue in (Role.NO, Role.NOT, Role.ASKED, Role.GONE)):  # "No opacity to suggest"
             self._cue, self._cue_clause = cue, at
-
-    def _read_size(self, at: int, term: Term, before: Sequence[Term], after: Sequence[Term]) -> None:
-        """An adjective of size describes the structure that follows it, or else the clause's subject."""
-        if term.role is Role.STRUCTURE:
-            if any(each.role is Role.PREPOSITION for each in before[-2:]):  # "The opacity behind the heart"
-                self._structures = []
-            elif term.name:
-                self._structures.append(term.name)
-            elif before or not self._shares_a_subject(at):
-                self._structures = []
-        elif term.role in (Role.ENLARGED, Role.LARGE):
-            described = next((each for each in after if each.role not in (Role.THE, Role.PLACE)), None)
-            is_said_of_subject = self._structures and before and term.role is Role.ENLARGED
-            if described and described.role is Role.STRUCTURE and not is_said_of_subject:
-                self._structures = [described.name] if described.name else []
-            elif described and term.role is Role.LARGE and described.role in (*NOUNS, *MODIFIERS):
-                self._structures = []
-            self._found[at] += [Mention(name, VALUES[self._cue]) for name in self._structures]
-            self._structures = []
-        elif term.role is Role.NORMAL or (term.role is Role.WORD and not before):
-            self._structures = []
-
-    def _shares_a_subject(self, at: int) -> bool:
-        """As "the heart and mediastinum" do."""
-        return self._clauses[at].link is Role.AND and not self._clauses[at - 1].has(Role.VERB, Role.STATUS)
 
     def _cue_reaches(self, at: int) -> bool:
         """Whether a clause is one more item under the cue, and no statement of its own."""
@@ -173,7 +149,8 @@ class _Reading:
 
     def _subject(self, at: int, before: Sequence[Term]) -> list[Mention]:
         """What "has resolved" or "cannot be excluded" is said of. `before` is its clause so far."""
-        singular = any(term.text in ("is", "has", "was") for term in before[-2:])
+        is_other = bool(before) and before[0].role is Role.THE and not self._found[at]  # "and the lungs have cleared"
+        singular = is_other or any(term.text in ("is", "has", "was") for term in before[-2:])
         start, in_template = at, False
         if not any(term.role in NOUNS for term in before):  # "Effusion, now resolved", and "Effusion: none"
             earlier = (n for n in islice(range(at - 1, -1, -1), LONGEST_LIST) if self._clauses[n].has(*NOUNS))
@@ -217,9 +194,21 @@ class _Reading:
             return
         asked = [mention for n in self._list_ending_at(at - 1, is_list=True) for mention in self._found[n]]
         denied = answer.terms and answer.terms[0].role in (Role.NO, Role.NORMAL)
-        if denied or not answer.terms or {m.name for m in asked} & {m.name for m in self._found[at]}:
+        if (
+            (denied and not self._found[at])
+            or not answer.terms
+            or {m.name for m in asked} & {m.name for m in self._found[at]}
+        ):
             for mention in asked:
                 mention.value = ABSENT if denied and not self._found[at] else None
+
+
+def _denies_nothing(term: Term, before: Sequence[Term], after: Sequence[Term], link: Role | None) -> bool:
+    if term.role is Role.NOT_SEEN:  # "An effusion, which was not present on admission"
+        return len(before) == 1 and before[0].text in ("was", "were") and bool(after)
+    if term.text == "negative" and not before:  # "Cardiomegaly, otherwise negative"
+        return link not in (Role.COLON, None)
+    return term.role is Role.GONE and any(each.role is Role.UNTIL for each in before)
 
 
 def _looks_back(term: Term, before: Sequence[Term], after: Sequence[Term]) -> bool:
@@ -233,8 +222,7 @@ def _looks_back(term: Term, before: Sequence[Term], after: Sequence[Term]) -> bo
             return False
         if any(each.role is Role.FINDING for each in before):
             return True
-        describes_next = not before and term.text == "negative" and after and after[0].role is Role.WORD
-        return not (describes_next or any(each.role is Role.FINDING for each in after))
+        return not any(each.role is Role.FINDING for each in after)
     if cue is Role.POSSIBLE:
         if not after or (len(before) > 1 and before[-1].role is Role.VERB and term.text not in COULD_GO_ON):
             return True

@@ -8,10 +8,12 @@ from itertools import pairwise, product
 from typing import NamedTuple
 
 from thoraxrl.data.sections import observed_text
-from thoraxrl.metrics.findings.phrases import FILLERS, FINDINGS, PHRASES, STRUCTURES, Role
+from thoraxrl.metrics.findings.phrases import FILLERS, FINDINGS, PHRASES, REWRITES, STRUCTURES, Role
 
 LINKS = {Role.COMMA, Role.AND, Role.OR, Role.WITH, Role.COLON, Role.END}
 MODIFIERS = {Role.STATUS, Role.DEGREE, Role.NEW, Role.PLACE, Role.LARGE}
+NOUNS = (Role.FINDING, Role.STRUCTURE, Role.WORD)
+NEARBY = 9  # How many terms a rule looks to either side.
 OPENERS = MODIFIERS | {Role.NO, Role.STRUCTURE, Role.POSSIBLE}
 
 ABBREVIATION = re.compile(
@@ -19,15 +21,6 @@ ABBREVIATION = re.compile(
 )
 ANSWERED = re.compile(r"\?(?=\s*(?:no|yes|none)\s*(?:[.,;]|$))")
 SENTENCE_END = re.compile(r"!|\.(?!\d)|(?<=\w\?)\s")
-MARKS = {
-    re.compile(r"\bnow (?=has|shows|demonstrates|presents)"): "; ",
-    re.compile(r", which (?:was|were|had) [^,]{1,60},(?= (?:is|are) )"): "",
-    re.compile(r"\bin (?:19|20)\d\d\b"): "ago",
-    re.compile(r" / (?=(?:no|left|right|small|large) )"): ", ",
-    re.compile(r"(?<!\S)\(?(?:[a-e]|\d|i{1,3}) ?\)|--|[\u2014\u2022]"): " ; ",
-    re.compile(r"\[ ?\]|\( ?- ?\)|☐"): "; unticked ",
-    re.compile(r"\[ ?[x+] ?\]|\( ?\+ ?\)|[☑☒]"): " ticked ",
-}
 WORD = re.compile(r"\b(?:and/or|[rhw]/o|s/p|c/w|n/a)\b|\bw/|[a-z]+|[;:,/()?&=+]|(?<=\s)-(?=\s)")
 BULLET = re.compile(r"(?:[-*•]|\d{1,2}[.)])\s+")
 UNFINISHED = re.compile(
@@ -80,12 +73,14 @@ def _unwrapped(text: str) -> str:
 
 
 def clauses(sentence: str) -> list[Clause]:
-    for mark, word in MARKS.items():
-        sentence = mark.sub(word, sentence)
+    for signs, pattern, words in REWRITES:
+        if any(sign in sentence for sign in signs):
+            sentence = re.sub(pattern, words, sentence)
     terms, found = list(_terms(sentence)), [Clause(Role.END)]
     for term, following in zip(terms, [*terms[1:], None], strict=False):
         if term.role in LINKS:
-            found.append(Clause(term.role))
+            if found[-1].terms or found[-1].link is not Role.OR:  # "No pneumonia or post procedure effusion"
+                found.append(Clause(term.role))
             continue
         if _runs_on(found[-1], term, following):
             found.append(Clause(Role.COMMA))
