@@ -7,10 +7,12 @@ import numpy as np
 import pydicom
 from PIL import Image
 from pydicom.dataset import FileMetaDataset
-from pydicom.uid import ExplicitVRLittleEndian, SecondaryCaptureImageStorage, generate_uid
+from pydicom.uid import ExplicitVRLittleEndian, SecondaryCaptureImageStorage, XRayRadiationDoseSRStorage, generate_uid
 
 from thoraxrl.data.layouts.nih import LABELS
 from thoraxrl.data.phantoms import draw_frontal
+from thoraxrl.data.reading import read_dataset
+from thoraxrl.data.settings import DataSettings
 from thoraxrl.data.studies import OBSERVATIONS
 
 _random = np.random.default_rng(0)
@@ -51,6 +53,10 @@ def nih(folder, patients=140):
     table(folder / "Data_Entry_2017.csv", rows)
     (folder / "test_list.txt").write_text("\n".join(f"{number}.png" for number in range(patients // 2, patients)))
     return folder
+
+
+def read(path, **settings):
+    return read_dataset(path, DataSettings(**settings))
 
 
 def chexpert(folder):
@@ -110,11 +116,15 @@ def voc(folder):
 
 
 def dicom(path, pixels, bits=8, photometric="MONOCHROME2", syntax=None, **header):
+    """With no pixels, a dose report."""
     file = pydicom.Dataset()
     file.file_meta = FileMetaDataset()
     file.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     file.SOPClassUID, file.StudyInstanceUID = SecondaryCaptureImageStorage, generate_uid()
-    file.set_pixel_data(pixels, photometric, bits)
+    if pixels is None:
+        file.SOPClassUID, file.SOPInstanceUID = XRayRadiationDoseSRStorage, generate_uid()
+    else:
+        file.set_pixel_data(pixels, photometric, bits)
     file.update(header)
     if syntax:
         file.compress(syntax)

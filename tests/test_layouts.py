@@ -7,16 +7,11 @@ import layouts
 import numpy as np
 import openpyxl
 import pytest
+from layouts import read
 from support import QUICK
 
 import thoraxrl
-from thoraxrl.data.reading import read_dataset
-from thoraxrl.data.settings import DataSettings
 from thoraxrl.errors import UserError
-
-
-def read(path, **settings):
-    return read_dataset(path, DataSettings(**settings))
 
 
 @pytest.mark.parametrize(

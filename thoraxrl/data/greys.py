@@ -70,6 +70,6 @@ def _eight_bit_range(levels: Levels) -> tuple[float, float] | None:
         black = -half if levels[0] < 0 else 0
         greys = (levels - black) * 255 / span
         on_a_grey = np.abs(greys - greys.round()) < (255 / span if span > 255 else 0.01)
-        if on_a_grey.all() and greys[0] >= 0 and greys[-1] < 255.5:
+        if on_a_grey.all() and np.diff(greys.round()).all() and greys[0] >= 0 and greys[-1] < 255.5:
             return black, black + span
     return None

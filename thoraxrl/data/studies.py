@@ -153,7 +153,8 @@ class Dataset:
         if not (studies := [study for study in self.studies if study.split == name]):
             raise UserError(f"{self.source}: the {name} split is empty.")
         if not (usable := tuple(study for study in studies if not needing or getattr(study, needing) is not None)):
-            raise UserError(f"{self.source}: no study of the {name} split has the {needing} that this task needs.")
+            lack = f"{self.source}: no study of the {name} split has the {needing} that this task needs."
+            raise UserError(" ".join([lack, *self.notes]))
         return usable
 
     def __repr__(self) -> str:

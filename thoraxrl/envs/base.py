@@ -36,13 +36,17 @@ def is_choice(value: Any, choices: int) -> bool:
     return number.ndim == 0 and number.dtype.kind in "biuf" and bool(0 <= number < choices and number % 1 == 0)
 
 
+def as_dataset(data: Dataset | PathLike | None) -> Dataset:
+    return data if isinstance(data, Dataset) else read_dataset(data or built_in_phantoms())
+
+
 class StudyEnv(gymnasium.Env[Observation, Any], ABC):
     metadata = {"render_modes": ["rgb_array", "ansi"], "render_fps": 4}  # noqa: RUF012
 
     def __init__(self, data: Dataset | PathLike | None, split: str, image_size: int, render_mode: str | None) -> None:
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise ValueError(f"render_mode must be one of {self.metadata['render_modes']}")
-        self.dataset = data if isinstance(data, Dataset) else read_dataset(data or built_in_phantoms())
+        self.dataset = as_dataset(data)
         self.render_mode = render_mode
         self._pixels = split_pixels(self.dataset, split, self.needs(self.dataset), image_size)
         self.studies = self._pixels.studies

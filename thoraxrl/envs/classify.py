@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from thoraxrl.data.studies import ABSENT, OBSERVATIONS, PRESENT, UNCERTAIN, UNKNOWN, Dataset, Need, Study
-from thoraxrl.envs.base import Info, Observation, StudyEnv, view_spaces
+from thoraxrl.envs.base import Info, Observation, StudyEnv, as_dataset, view_spaces
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike
 from thoraxrl.metrics.findings.labeller import make_labeller, unread_message
@@ -117,8 +117,9 @@ class ClassificationEnv(StudyEnv):
         labeller: str = "rules",
         render_mode: str | None = None,
     ) -> None:
-        super().__init__(data, split, image_size, render_mode)
-        self._targets_of = LabelTargets(self.dataset, label_names, uncertain, labeller)
+        dataset = as_dataset(data)
+        self._targets_of = LabelTargets(dataset, label_names, uncertain, labeller)  # It may refuse, so it goes first.
+        super().__init__(dataset, split, image_size, render_mode)
         self.label_names = self._targets_of.names
         self._episode_length = episode_length
         self.action_space = call_space(agents, len(self.label_names))

@@ -23,10 +23,10 @@ FINDING = re.compile(
 NO_FINDING = re.compile(
     r"^$|unnamed|index|fold|follow|\b(?:id|age|sex|male|female|gender|race|split|train|val|valid|test|no|n|num|number"
     r"|count)$|deceas|death|dead|died|alive|surviv|mortal|expire|interpret|insur|smok|tobacco|alcohol|pregnan|marri"
-    r"|veteran|hispanic|consent|\b(?:icu|ed|er|ap|pa|hx|fu)\b|admi[st]|inpatient|outpatient|emergency|urgent|hospital"
+    r"|veteran|hispanic|consent|\b(?:icu|ed|er|hx|fu)\b|admi[st]|inpatient|outpatient|emergency|urgent|hospital"
     r"|discharg|p(?:a?e)diatric|adult|portable|frontal|^(?:is )?lateral|supine|erect|review|verif|check|approv"
-    r"|quality|usable|includ|exclu|duplic|select|history|\bprior\b|previous|indicat|suspect|vaccin|diabet|hypertens"
-    r"|fever|cough|\b(?:site|version|batch|flag)\b"
+    r"|quality|usable|includ|exclu|duplic|select|history|\bprior\b|previous|indicat|suspect|vaccin|diabet"
+    r"|^(?:ap|pa|hypertension)\b|fever|cough|\b(?:site|version|batch|flag)\b"
 )
 
 

@@ -126,7 +126,9 @@ class TableReader(Reader):
             study, views = self._with_images(study, rows)
         except LookupError as error:
             return collector.reject(place, str(error), split or "train", study=Study(id, "", ()))
-        return collector.add(place, study, views if any(views) or "view" in roles else (), known_gaps=bool(sections))
+        return collector.add(
+            place, study, views if any(views) or "view" in roles else (), known_gaps=self.OFFICIAL or bool(sections)
+        )
 
     def _with_images(self, study: Study, rows: Sequence[Row]) -> tuple[Study, list[str]]:
         if self._dicoms is not None:
@@ -164,7 +166,8 @@ class TableReader(Reader):
     def _dataset(self) -> Dataset:
         collector, columns, dicoms, labels = self._collector, self._columns, self._dicoms, self._labels
         if unused := [name for at in columns.free if at not in labels.places and (name := columns.table.header[at])]:
-            collector.notes.append(f"Columns that are not used: {', '.join(unused)}.")
+            advice = "" if labels.places else " To learn any of them, name it in data.labels."
+            collector.notes.append(f"Columns that are not used: {', '.join(unused)}.{advice}")
         if dicoms is None and "patient" not in columns.roles and not self._patient_in_path:
             collector.notes.append("There is no patient column, so each study counts as another patient.")
         if dicoms:

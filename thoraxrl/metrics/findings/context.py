@@ -87,7 +87,7 @@ class _Reading:
             elif role is Role.THE:
                 definite = True
             elif role is Role.PREPOSITION:
-                definite, after_preposition = False, any(each.role in NOUNS for each in before)
+                definite, after_preposition = False, any(each.role in NOUNS or each.text == "tip" for each in before)
             elif role in CUES:
                 definite = False
                 self._read_cue(at, term, before, after)
