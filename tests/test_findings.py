@@ -19,6 +19,7 @@ CONSTRUCTIONS = {
         No focal consolidation, large effusion, or pneumothorax. =
         No acute, displaced fractures are shown. =
         No visible effusion. =
+        There's no e\ufb00usion but there is ede\xadma. = Edema
         No opacity in the right lung to suggest pneumonia. =
         Oblique views fail to show a fracture. =
         No pneumothorax, but a 1.5 cm nodule. = Lung Lesion

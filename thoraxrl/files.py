@@ -40,7 +40,7 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}, line {line}: the text's encoding changes here. Save it as UTF-8.") from None
-    if "\0" in text:
+    if "\0" in text and text.count("\0") > 1 + len(text) // 1000:
         raise UserError(f"{path} is not a text file. Save it as UTF-8.")
     return text
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from thoraxrl.data.cells import MISSING
+from thoraxrl.data.cells import MISSING, without_zero_decimals
 from thoraxrl.data.layouts.columns import USUAL_NAMES
 from thoraxrl.data.limits import MAX_WORDS, is_too_long
 from thoraxrl.data.studies import name_key
@@ -37,7 +37,7 @@ def reports_to_score(path: Path) -> list[Report]:
     except NoHeaderError as error:
         if path.suffix.lower() in (".xlsx", ".jsonl", ".ndjson") or _is_a_table(text := read_text(path)):
             raise UserError(f"{error} A file with no header must hold one report a line, and nothing else.") from None
-        return _checked(path, _lines(text))
+        return _checked(path, _lines(path, text))
 
 
 def reports_to_label(path: Path, column: str | None) -> list[Report]:
@@ -79,13 +79,14 @@ def _is_a_table(text: str) -> bool:
     return False
 
 
-def _lines(text: str) -> list[Report]:
-    """A blank line is an empty report. pandas puts quotes round one that is empty or holds a comma."""
-    lines = [line.strip() for line in io.StringIO(text.rstrip(), newline=None)]
-    reports = [
-        Report(f"line {number}", None, line[1:-1].replace('""', '"') if line[:1] == line[-1:] == '"' else line)
-        for number, line in enumerate(lines, start=1)
-    ]
+def _lines(path: Path, text: str) -> list[Report]:
+    """A blank line is an empty report. In a CSV, one that is empty or holds a comma may have quotes round it."""
+    lines = io.StringIO(text.rstrip(), newline=None)
+    try:
+        texts = list(lines if path.suffix.lower() == ".txt" else map(",".join, csv.reader(lines)))
+    except csv.Error as error:
+        raise UserError(f"{path}: {error}.") from None
+    reports = [Report(f"report {number}", None, each.strip().rstrip(",")) for number, each in enumerate(texts, start=1)]
     return reports[1:] if reports and name_key(reports[0].text) in LONE_HEADERS else reports
 
 
@@ -99,4 +100,4 @@ def _coco(path: Path) -> Iterator[Report]:
     for number, entry in enumerate(entries if isinstance(entries, list) else [None], start=1):
         if not (isinstance(entry, dict) and "image_id" in entry and isinstance(entry.get("caption"), str)):
             raise UserError(f"{path}, entry {number}: COCO's JSON lists objects with an image_id and a caption.")
-        yield Report(f"entry {number}", str(entry["image_id"]), entry["caption"])
+        yield Report(f"entry {number}", without_zero_decimals(str(entry["image_id"])), entry["caption"])

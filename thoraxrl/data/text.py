@@ -30,9 +30,15 @@ def tokenise(report: str, protocol: Protocol = "default") -> list[str]:
     return _published_tokens(report) if protocol == "published" else _default_tokens(report)
 
 
+def as_typed(report: str) -> str:
+    """Without invisible characters, ligatures and curly quotes."""
+    visible = _INVISIBLE.sub("", report)
+    return visible if visible.isascii() else unicodedata.normalize("NFKC", visible).translate(_TYPOGRAPHY)
+
+
 def _default_tokens(report: str) -> list[str]:
     """Lower-case words, numbers and punctuation. Only list numbers and repeated full stops are lost."""
-    text = " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", report)).translate(_TYPOGRAPHY).lower().split())
+    text = " ".join(as_typed(report).lower().split())
     tokens: list[str] = []
     for token in _TOKEN.findall(_LIST_NUMBER.sub(" ", text)):
         if token != "." or (tokens and tokens[-1] != "."):

@@ -27,7 +27,7 @@ class CheXpertReader(Reader):
         if table is None or not table.name.lower().endswith((".csv", ".csv.gz")):
             return False
         start = read_text(table)[:HEADER_LETTERS]
-        columns = name_key(start)
+        columns = next((key for line in start.splitlines() if "enlargedcardio" in (key := name_key(line))), "")
         has_own_columns = table.name != "train.csv" and any(name in columns for name in ("split", "report"))
         is_chexpert = "path" in columns and all(name_key(name) in columns for name in OBSERVATIONS)
         return is_chexpert and "/study" in start.replace("\\", "/") and not has_own_columns

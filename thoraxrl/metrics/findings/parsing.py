@@ -8,6 +8,7 @@ from itertools import pairwise, product
 from typing import NamedTuple
 
 from thoraxrl.data.sections import observed_text
+from thoraxrl.data.text import as_typed
 from thoraxrl.metrics.findings.phrases import FILLERS, FINDINGS, PHRASES, REWRITES, STRUCTURES, Role
 
 LINKS = {Role.COMMA, Role.AND, Role.OR, Role.WITH, Role.COLON, Role.END}
@@ -53,7 +54,7 @@ class Clause:
 
 def sentences(report: str) -> list[str]:
     """In lower case, and only those that say what was seen."""
-    text = observed_text(report)
+    text = observed_text(as_typed(report))
     text = (_unwrapped(text) if "\n" in text or "\r" in text else text).lower()
     return SENTENCE_END.split(ANSWERED.sub(":", ABBREVIATION.sub(r"\1", text)))
 
