@@ -70,11 +70,20 @@ def test_the_indication_is_never_a_target(table):
     assert read(table(report=[whole])).studies[0].report == "Mild edema."
     assert read(table(report=[whole]), sections="both").studies[0].report == "Mild edema. Fluid overload."
     assert read(table(report=["HISTORY: Mass.\nIMPRESSION: Normal."])).studies[0].report == "Normal."
-    assert read(table(report=["Lungs: clear. Heart: normal."])).studies[0].report == "Lungs: clear. Heart: normal."
+    assert read(table(report=["HISTORY: mass FINDINGS: Clear."])).studies[0].report == "Clear."
+    for plain in ("Lungs: clear. Other Findings: none. Note: rotated.", "SINCE THE PRIOR STUDY: NEW EDEMA."):
+        assert read(table(report=[plain])).studies[0].report == plain
     path = table(report=[whole], findings=["Edema is mild."])
     assert read(path).studies[0].report == "Edema is mild."
     assert read(path, sections="impression").studies[0].report == "Fluid overload."
     assert read(table(report=["Edema is mild."], findings=["Edema|Mass"])).studies[0].report == "Edema is mild."
+
+
+def test_a_table_in_a_folder_of_annotations_finds_its_images(tmp_path):
+    layouts.image(image := tmp_path / "set/images/a.png")
+    for name in ("a", "images/a.png", "../images/a.png", "../../set/images/a.png"):
+        (study,) = read(layouts.table(tmp_path / "set/annotations/own.csv", [["image", "Mass"], [name, 1]])).studies
+        assert image.samefile(study.images[0])
 
 
 def test_a_row_that_says_frontal_is_no_header(table):

@@ -18,12 +18,15 @@ ABSOLUTE = re.compile(r"[a-z]:/|/")
 # CheXpert's. They name one image, whichever batch or split folder they are in.
 STUDY_FOLDERS = re.compile(r"(?:^|[/\\])(patient\d+)[/\\](study\d+)[/\\][^/\\]+$")
 # Data sets that keep their tables in such a folder have their images beside it.
-TABLE_FOLDER = re.compile(r"annotations|\w*_expert_labels|.*batch[ _]1\b.*", re.IGNORECASE)
+TABLE_FOLDER = re.compile(r"annotations|\w*_expert_labels|chexpert.*batch[ _]1\b.*", re.IGNORECASE)
 
 
 def image_root(folder: Path) -> Path:
     """Where the images are, for the tables in a folder."""
-    return folder.parent if TABLE_FOLDER.fullmatch(folder.name) else folder
+    if not TABLE_FOLDER.fullmatch(folder.name):
+        return folder
+    has_images = any(name.lower().endswith(IMAGE_SUFFIXES) for _, names in walk(folder) for name in names)
+    return folder if has_images and "batch" not in folder.name.lower() else folder.parent
 
 
 def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
@@ -52,8 +55,8 @@ def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
 class ImageFinder:
     """A name may be a whole path, or its last parts, in any letter case and with any image extension."""
 
-    def __init__(self, root: Path) -> None:
-        self._root, self._prefix = root, f"{root}{os.sep}"
+    def __init__(self, root: Path, table_folder: Path | None = None) -> None:
+        self._root, self._prefix, self._table_folder = root, f"{root}{os.sep}", table_folder or root
 
     def find(self, name: str) -> str:
         """A LookupError says why there is no one such file."""
@@ -63,6 +66,8 @@ class ImageFinder:
         direct = name if name.startswith(os.sep) else self._prefix + name.replace("\\", "/")
         if os.path.isfile(direct):  # noqa: PTH113  A Path for each of 377,000 files costs seconds.
             return direct
+        if name.startswith("..") and (beside := self._table_folder / name.replace("\\", "/")).is_file():
+            return str(beside)
         parts = posixpath.normpath(_comparable(name)).split("/")
         # A whole path from another machine shares only its end with the files here.
         tails = range(len(parts)) if ABSOLUTE.match(_comparable(name)) else [0]

@@ -50,7 +50,7 @@ def image_size(path: str) -> tuple[int, int] | None:
             return dicom.read_size(path)
         with image:
             return image.size
-    except (OSError, ValueError):
+    except Exception:  # Decoding it will say why.
         return None
 
 

@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 
 Kind = Literal["findings", "impression", "both", "title", "other", "unheaded"]
 
-_FINDINGS = r"(?:radiographic |chest )?findings?|report|results?|description|interpretation"
+_FINDINGS = r"(?:radiographic |chest )?findings?|report|description|interpretation"
 _IMPRESSION = r"(?:final )?(?:impressions?|conclusions?)|imp|opinion|summary"
 _OTHER = (
     r"(?:(?:clinical|patient|provided|relevant|medical|past|past medical|additional|exam|study|referral|order) )?"
-    r"(?:indications?|history|hx|information|info|details|data|question|notes?|statement)(?: provided)?"
+    r"(?:indications?|history|hx|information|question)(?: provided)?|clinical (?:info|details|data|notes?|statement)"
     r"|(?:indications?|reasons?) for (?:the |this )?(?:exam|examination|study|request|referral)"
     r"|(?:admitting|referring|working|clinical) diagnosis|(?:underlying )?medical condition|(?:signs and )?symptoms"
     r"|(?:chief|presenting) complaint|reason|request|referral|query|clinical|pmh"
@@ -20,9 +20,9 @@ _OTHER = (
 )
 _VIEW = r"(?:portable|single|one|two|frontal|lateral|pa|ap|upright|supine|semi|erect|views?|radiographs?|x-?rays?|film)"
 _TITLE = rf"(?:(?:chest|{_VIEW})\b(?:[ ,/()-]|\b(?:of|the|and)\b){{0,8}}){{1,12}}"
-# One of ours may follow a sentence on its line. Any other heading must start a line, or a sentence in capitals.
+# A heading starts a line or a sentence, unless it `runs_on`. It ends in a colon or a dash, or is a line of its own.
 HEADING = re.compile(
-    rf"(?:^|(?<=[.?:;/]\s)|(?<=\s\s)|(?<=\s)(?=(?-i:[A-Z]{{5}}|Findings|Impression)))(?:"
+    rf"(?:^|(?<=[.?:;/]\s)|(?<=\s\s)|(?<=\s)(?P<runs_on>(?=(?-i:[A-Z]))))(?:"
     rf"(?P<both>(?:{_FINDINGS}) ?(?:and|/|&) ?(?:{_IMPRESSION}))|(?P<findings>{_FINDINGS})"
     rf"|(?P<impression>{_IMPRESSION})|(?P<other>(?:{_OTHER})(?: ?(?:and|/) ?(?:{_OTHER}))?)|(?P<title>{_TITLE})"
     r")(?: ?:| - |(?<=[a-z]{2}) ?(?=\n)(?(title)(?!))(?<![^\n]{40}))",
@@ -70,7 +70,7 @@ def _parts(report: str) -> Iterator[tuple[Kind, str]]:
     *before, text = FINAL_REPORT.split(report.replace("\r\n", "\n"))
     if before or HEADING.search(text):
         text = re.sub(r"(?m)^[ \t]+", "", text)
-    headings = list(HEADING.finditer(text))
+    headings = list(_headings(text))
     opening = text[: headings[0].start()] if headings else text
     yield "unheaded", TITLE_LINE.sub("", opening) if before else opening
     section: Kind | None = None
@@ -80,20 +80,28 @@ def _parts(report: str) -> Iterator[tuple[Kind, str]]:
         if kind != "other":
             section = kind if kind != "title" else section
             yield section or kind, body
-        elif section in (None, "findings"):
-            ends = [PARAGRAPH_END]
-            if following is None or following.lastgroup == "impression":
-                ends += [LINE_END, SENTENCE_END] if section or not following else [LINE_END]
-            end = _end_of_other(body, ends)
-            if heading[0].lower().startswith("comparison") and (observed := OBSERVATION.search(body, 0, end)):
-                end = observed.start()
-            yield from (("other", body[:end]), (section or "unheaded", body[end:]))
         else:
-            yield "other", body
+            end = _end_of_other(heading[0].lower(), body, section, following and following.lastgroup)
+            yield from (("other", body[:end]), (section or "unheaded", body[end:]))
 
 
-def _end_of_other(body: str, ends: list[re.Pattern[str]]) -> int:
+def _headings(text: str) -> Iterator[re.Match[str]]:
+    """An indication often lacks its full stop. Elsewhere, "Other Findings:" is no heading of ours."""
+    after_other = False
+    for heading in HEADING.finditer(text):
+        if heading["runs_on"] is None or heading["impression"] or (after_other and not heading["title"]):
+            after_other = heading["other"] is not None
+            yield heading
+
+
+def _end_of_other(heading: str, body: str, section: Kind | None, following: str | None) -> int:
     """Findings with no heading of their own may follow an indication, after the first kind of end that it has."""
+    is_comparison = heading.startswith("comparison")
+    if section in ("impression", "both") and not is_comparison:
+        return len(body)
+    ends = [PARAGRAPH_END]
+    if following in (None, "impression"):
+        ends += [LINE_END, SENTENCE_END] if section or not following else [LINE_END]
     end = next((found.end() for each in ends if (found := each.search(body.rstrip(" ")))), len(body))
-    sub_heading = SUB_HEADING.search(body, 1, end)
-    return sub_heading.start() if sub_heading else end
+    starts = SUB_HEADING.search(body, 1, end), OBSERVATION.search(body, 0, end) if is_comparison else None
+    return min([end, *(found.start() for found in starts if found)])

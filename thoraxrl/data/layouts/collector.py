@@ -25,7 +25,7 @@ class StudyCollector:
         self.root = Path(settings.images) if settings.images else root or image_root(source.parent)
         if not self.root.is_dir():
             raise UserError(f"data.images: {self.root} is not a folder.")
-        self._settings, self.finder = settings, ImageFinder(self.root)
+        self._settings, self.finder = settings, ImageFinder(self.root, None if settings.images else source.parent)
         self._studies: dict[str, Study] = {}
         self._problems: list[Problem] = []
 

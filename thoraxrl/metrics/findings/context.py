@@ -23,19 +23,7 @@ VALUES: dict[Role | None, int | None] = {
 FINITE_VERBS = ("is", "are", "was", "were", "has", "have", "shows", "show")
 CUES = tuple(filter(None, VALUES))
 # "The opacity is likely atelectasis" doubts no opacity.
-COULD_GO_ON = (
-    "likely",
-    "possibly",
-    "probably",
-    "presumably",
-    "perhaps",
-    "maybe",
-    "presumed",
-    "favored",
-    "favoured",
-    "suspected",
-    "?",
-)
+COULD_GO_ON = ("perhaps", "maybe", "presumed", "favored", "favoured", "suspected", "?")  # and any adverb
 LASTING = ("Fracture", "Pleural Other")
 
 
@@ -139,11 +127,7 @@ class _Reading:
         if not denies:
             return clause.link is Role.AND and not (clause.has(Role.VERB) and clause.has(Role.THE, *MODIFIERS))
         # The second of only two is more often a statement than the last of many.
-        told = (
-            clause.terms
-            if at == self._cue_clause + 1
-            else takewhile(lambda t: t.role is not Role.FINDING, clause.terms)
-        )
+        told = takewhile(lambda term: at == self._cue_clause + 1 or term.role is not Role.FINDING, clause.terms)
         signs = (Role.PLACE, Role.LARGE, Role.ENLARGED, Role.VERB, Role.THE)
         return not (any(term.role in signs for term in told) or any(term.name == DEVICES for term in clause.terms))
 
@@ -175,12 +159,10 @@ class _Reading:
             yield n - 1
 
     def _doubt_alternatives(self, at: int, before: Clause) -> None:
-        """ "Atelectasis or scarring" asserts neither."""
-        if (
-            not before.terms
-            or before.terms[-1].role not in (Role.FINDING, Role.WORD)
-            or before.terms[0].text.startswith("no ")
-        ):
+        """Neither is asserted in "atelectasis or scarring"."""
+        if not before.terms or before.terms[-1].role not in (Role.FINDING, Role.WORD):
+            return
+        if any(term.text.startswith("no ") for term in before.terms):  # "No change in the effusion or the edema"
             return
         sides = [*self._found[at - 1][-1:] * (before.terms[-1].role is Role.FINDING), *self._found[at][:1]]
         if len({mention.name for mention in sides}) == len(sides):
@@ -193,14 +175,11 @@ class _Reading:
         if key.has(*MODIFIERS, Role.VERB):
             return
         asked = [mention for n in self._list_ending_at(at - 1, is_list=True) for mention in self._found[n]]
-        denied = answer.terms and answer.terms[0].role in (Role.NO, Role.NORMAL)
-        if (
-            (denied and not self._found[at])
-            or not answer.terms
-            or {m.name for m in asked} & {m.name for m in self._found[at]}
-        ):
+        denied = answer.terms and answer.terms[0].role in (Role.NO, Role.NORMAL) and not self._found[at]
+        repeated = {mention.name for mention in asked} & {mention.name for mention in self._found[at]}
+        if denied or repeated or not answer.terms:
             for mention in asked:
-                mention.value = ABSENT if denied and not self._found[at] else None
+                mention.value = ABSENT if denied else None
 
 
 def _denies_nothing(term: Term, before: Sequence[Term], after: Sequence[Term], link: Role | None) -> bool:
@@ -224,20 +203,21 @@ def _looks_back(term: Term, before: Sequence[Term], after: Sequence[Term]) -> bo
             return True
         return not any(each.role is Role.FINDING for each in after)
     if cue is Role.POSSIBLE:
-        if not after or (len(before) > 1 and before[-1].role is Role.VERB and term.text not in COULD_GO_ON):
-            return True
-        return after[0].text in ("in", "at", "on", "present") and not term.text.endswith("ly")
+        if not after or term.text.endswith("ly"):
+            return not after
+        is_predicate = len(before) > 1 and before[-1].role is Role.VERB and term.text not in COULD_GO_ON
+        return is_predicate or after[0].text in ("in", "at", "on", "present")
     return term.text in ("no", "nil") and not after
 
 
 def _is_history(clause: Clause) -> bool:
-    """ "She had pneumonia last year", and not "the nodule was present last year"."""
+    """As in "she had pneumonia last year", and not "the nodule was present last year"."""
     verbs = {term.text for term in clause.terms if term.role is Role.VERB}
     return bool(verbs) and verbs <= {"was", "were", "had"} and not clause.has(Role.STATUS)
 
 
 def _is_past(finding: Term, before: Sequence[Term], after: Sequence[Term]) -> bool:
-    """ "Scarring from prior pneumonia", and not "the prior effusion is smaller". An old fracture is still there."""
+    """As in "scarring from prior pneumonia", and not "the prior effusion is smaller". An old fracture remains."""
     nearest = next((term.role for term in reversed(before) if term.role is not Role.PLACE), None)
     goes_on = any(term.role in (Role.VERB, Role.STATUS) for term in after)
     return nearest is Role.PAST and not goes_on and finding.name not in LASTING
