@@ -10,7 +10,8 @@ _FINDINGS = r"(?:radiographic |chest )?findings?|report|description|interpretati
 _IMPRESSION = r"(?:final )?(?:impressions?|conclusions?)|imp|opinion|summary"
 _OTHER = (
     r"(?:(?:clinical|patient|provided|relevant|medical|past|past medical|additional|exam|study|referral|order) )?"
-    r"(?:indications?|history|hx|information|question)(?: provided)?|clinical (?:info|details|data|notes?|statement)"
+    r"(?:indications?|history|hx|information|question)(?: provided)?"
+    r"|(?:clinical|referral|order) (?:info|details|data|notes?|statement)"
     r"|(?:indications?|reasons?) for (?:the |this )?(?:exam|examination|study|request|referral)"
     r"|(?:admitting|referring|working|clinical) diagnosis|(?:underlying )?medical condition|(?:signs and )?symptoms"
     r"|(?:chief|presenting) complaint|reason|request|referral|query|clinical|pmh"
