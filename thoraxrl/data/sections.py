@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
 
 Kind = Literal["findings", "impression", "both", "title", "other", "unheaded"]
 
@@ -29,6 +30,7 @@ HEADING = re.compile(
     r")(?: ?:| - |(?<=[a-z]{2}) ?(?=\n)(?(title)(?!))(?<![^\n]{40}))",
     re.IGNORECASE | re.MULTILINE,
 )
+MAY_HOLD_HEADINGS = re.compile(r"^(?:.{3,40}\n|.*(?::| - ))", re.MULTILINE)
 SUB_HEADING = re.compile(r"^[ \t]*[A-Z][A-Za-z ,/()&-]{2,40}:", re.MULTILINE)
 PARAGRAPH_END, LINE_END, SENTENCE_END = map(
     re.compile, (r"\S[ \t]*\n[ \t]*\n", r"\S[ \t]*\n(?=[ \t]*[^a-z\s])", r"[.?]\s")
@@ -44,6 +46,12 @@ TITLE_LINE = re.compile(rf"^[ \t]*(?={_TITLE})(?-i:[A-Z][A-Z\d ,/()_.:-]*)$", re
 class Sections(NamedTuple):
     findings: str
     impression: str
+
+
+class _Heading(NamedTuple):
+    kind: Kind
+    start: int
+    end: int
 
 
 def split_sections(report: str) -> Sections:
@@ -69,30 +77,35 @@ def _parts(report: str) -> Iterator[tuple[Kind, str]]:
         yield "unheaded", report
         return
     *before, text = FINAL_REPORT.split(report.replace("\r\n", "\n"))
-    if before or HEADING.search(text):
-        text = re.sub(r"(?m)^[ \t]+", "", text)
+    text = "\n".join(line.lstrip(" \t") for line in text.split("\n"))
     headings = list(_headings(text))
-    opening = text[: headings[0].start()] if headings else text
+    opening = text[: headings[0].start] if headings else text
     yield "unheaded", TITLE_LINE.sub("", opening) if before else opening
     section: Kind | None = None
-    for heading, following in zip(headings, [*headings[1:], None], strict=False):
-        kind: Kind = heading.lastgroup  # type: ignore[assignment]
-        body = text[heading.end() : following and following.start()]
+    for (kind, start, stop), following in zip(headings, [*headings[1:], None], strict=False):
+        body = text[stop : following.start if following else None]
         if kind != "other":
             section = kind if kind != "title" else section
             yield section or kind, body
         else:
-            end = _end_of_other(heading[0].lower(), body, section, following and following.lastgroup)
+            end = _end_of_other(text[start:stop].lower(), body, section, following.kind if following else None)
             yield from (("other", body[:end]), (section or "unheaded", body[end:]))
 
 
-def _headings(text: str) -> Iterator[re.Match[str]]:
+def _headings(text: str) -> Iterator[_Heading]:
     """An indication often lacks its full stop. Elsewhere, "Other Findings:" is no heading of ours."""
-    after_other = False
-    for heading in HEADING.finditer(text):
-        if heading["runs_on"] is None or heading["impression"] or (after_other and not heading["title"]):
-            after_other = heading["other"] is not None
-            yield heading
+    last: Kind | None = None
+    for line in MAY_HOLD_HEADINGS.finditer(text):
+        for kind, start, end, runs_on in _headings_in(line[0]):
+            if not runs_on or kind == "impression" or (last == "other" and kind != "title"):
+                last = kind
+                yield _Heading(kind, line.start() + start, line.start() + end)
+
+
+@lru_cache(maxsize=1024)
+def _headings_in(line: str) -> list[tuple[Any, int, int, bool]]:
+    """A data set's reports repeat the same few."""
+    return [(found.lastgroup, *found.span(), found["runs_on"] is not None) for found in HEADING.finditer(line)]
 
 
 def _end_of_other(heading: str, body: str, section: Kind | None, following: str | None) -> int:
