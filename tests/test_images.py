@@ -131,6 +131,11 @@ def words(values, bits, kind="<u2", first=0):
         (TWELVE, dict.fromkeys(("WindowCenter", "WindowWidth", "NumberOfFrames", "PixelPaddingValue", "BitsStored"))),
         (TWELVE, {"WindowCenter": 2048, "WindowWidth": 4096, "VOILUTFunction": "", "VOILUTSequence": []}),
         (TWELVE, {"WindowCenter": 0, "WindowWidth": 0}),
+        (TWELVE, {"WindowCenter": 32768, "WindowWidth": 65536}),
+        (TWELVE, {"WindowCenter": 128, "WindowWidth": 256}),
+        (TWELVE, {"VOILUTSequence": words(np.linspace(0, 4096, 4096), 16)}),
+        (TWELVE, {"BitsStored": 10, "HighBit": 9}),
+        (TWELVE << 4, {"BitsStored": 12, "HighBit": 15}),
         (TWELVE + 5000, {"WindowCenter": 128, "WindowWidth": 256}),
     ],
 )
@@ -140,9 +145,14 @@ def test_dicom_with_unusual_or_wrong_headers(tmp_path, pixels, header):
 
 def test_a_jpeg_2000_stream_that_is_deeper_than_its_header(tmp_path):
     file = pydicom.dcmread(layouts.dicom(path := tmp_path / "image.dcm", TWELVE * 4, 14, syntax=JPEG2000Lossless))
-    file.BitsStored, file.HighBit = 12, 11
-    file.save_as(path)
-    assert far(path, TWELVE) <= 2
+    for header in (
+        {"BitsStored": 12, "HighBit": 11},
+        {"WindowCenter": 2048, "WindowWidth": 4096},
+        {"PixelRepresentation": 1},
+    ):
+        file.update(header)
+        file.save_as(path)
+        assert far(path, TWELVE) <= 2
 
 
 @pytest.mark.parametrize(
@@ -176,6 +186,9 @@ def test_deep_png_and_tiff_whatever_their_scale_and_outliers(tmp_path):
     hot[[5, 60, 90], [7, 70, 20]], holed[9, 9] = (65535, 40000, 20000), np.nan
     Image.fromarray(hot).save(tmp_path / "hot.png")
     assert far(tmp_path / "hot.png", TWELVE) <= 3
+    hot[:3] = np.linspace(4095, 65535, 240).reshape(3, 80).repeat(2, 1)  # the soft edges of burnt-in text
+    Image.fromarray(hot).save(tmp_path / "hot.png")
+    assert np.abs(decode_image(str(tmp_path / "hot.png"), 160) - TWELVE / 4095 * 255)[3:].max() <= 3
     for channels in (2, 3, 4):
         assert far(deep_colour_png(tmp_path / "colour.png", channels), TWELVE) <= 2, channels
     forms = [holed, holed.astype("f4") * 3.7 - 1, TWELVE.astype("i2") - 2048, TWELVE.astype("u4") * 10**6]

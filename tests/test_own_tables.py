@@ -47,6 +47,17 @@ def test_cells_that_hold_no_label(table):
     assert [env.reset(options={"studies": [n]})[1]["targets"][0] for n in range(4)] == [1, 0, 1, -1]
 
 
+def test_other_ways_to_list_labels(table):
+    cells = ["{'Effusion', 'Mass'}", 'c("pleural effusion")', "set()", "No acute findings", "#VALUE!", "not reported"]
+    assert labels_of(table(labels=cells)) == [{"Effusion": 1, "Mass": 1}, {"Effusion": 1}, {}, {}, None, None]
+    rows = [["0.png", "Mass", 1], ["0.png", "Edema", 0], ["1.png", "Mass", 0], ["1.png", "Edema", 0]]
+    path = table()
+    assert labels_of(layouts.table(path, [["image", "finding", "present"], *rows])) == [{"Mass": 1}, {}]
+    assert "differ under" in read(layouts.table(path, [["image", "finding", "seen"], *rows])).problems[0].message
+    assert read(table(report=["Clear."], diagnosis=["Rule out pneumonia"])).label_question
+    assert "rounded the id" in read(table(study=["1.23450E+15"])).problems[0].message
+
+
 def test_which_columns_of_yes_and_no_are_labels(table):
     flags = ["Yes", "No"]
     path = table(Edema=flags, deceased=flags, isSmoker=flags)
@@ -71,6 +82,14 @@ def test_the_indication_is_never_a_target(table):
     assert read(table(report=[whole]), sections="both").studies[0].report == "Mild edema. Fluid overload."
     assert read(table(report=["HISTORY: Mass.\nIMPRESSION: Normal."])).studies[0].report == "Normal."
     assert read(table(report=["HISTORY: mass FINDINGS: Clear."])).studies[0].report == "Clear."
+    for marked in (
+        "History: fever.\nKnown pneumonia.\nIMPRESSION: Clear.",
+        "**Indication(s):** Mass<br>**Findings:** Clear.",
+        "[History] Mass.FINDINGS: Comparison: none. Clear.",
+    ):
+        assert read(table(report=[marked])).studies[0].report == "Clear."
+    path = table(report=["Pneumonia. Lungs clear"], findings=["Lungs clear"])
+    assert (read(path).studies[0].report, thoraxrl.label(path)[0]["labels"]["Pneumonia"]) == ("Lungs clear", 0)
     for plain in ("Lungs: clear. Other Findings: none. Note: rotated.", "SINCE THE PRIOR STUDY: NEW EDEMA."):
         assert read(table(report=[plain])).studies[0].report == plain
     path = table(report=[whole], findings=["Edema is mild."])
@@ -86,7 +105,9 @@ def test_a_table_in_a_folder_of_annotations_finds_its_images(tmp_path):
         assert image.samefile(study.images[0])
 
 
-def test_a_row_that_says_frontal_is_no_header(table):
+def test_neither_a_title_nor_a_row_that_says_frontal_is_the_header(table):
+    (path := table(Mass=[1])).write_text("Subject:,Audit,2021\n" + path.read_text())
+    assert labels_of(path) == [{"Mass": 1}] * 6
     path = table(side=["Frontal"], patient=[1], report=["Clear."])
     path.write_text(path.read_text().replace("image,", "picture,").replace(",1,", ",p,"))
     with pytest.raises(UserError, match=r"no column of images.*data\.columns\.image"):
@@ -118,6 +139,9 @@ def test_an_encoding_is_told_from_one_row_among_many(tmp_path, encoding, text):
 def test_text_that_cannot_be_decoded_gets_a_message(tmp_path):
     (file := tmp_path / "own.csv").write_bytes("\u00e9\n".encode() * 3000 + b"caf\xe9\n")
     with pytest.raises(UserError, match="line 3001: the text's encoding changes"):
+        read_text(file)
+    file.write_bytes("\u80ba\u708e".encode("gbk"))
+    with pytest.raises(UserError, match="its encoding cannot be told"):
         read_text(file)
     file.write_bytes(np.random.default_rng(0).bytes(3000))
     with pytest.raises(UserError, match="Save it as UTF-8"):
@@ -165,6 +189,8 @@ def test_dose_reports_are_passed_over_and_counted(cli, runs, strangers, tmp_path
     layouts.table(tmp_path / "reports.csv", [["accession", "report"], *([f"A{n}", "Clear."] for n in range(3))])
     found = thoraxrl.inspect(tmp_path)
     assert (found["images"], found["problems"], list(found["skipped"].values())) == (3, [], [4])
+    listed = layouts.table(tmp_path / "files.tsv", [["path"], ["0/image.dcm"], ["0/dose"]])
+    assert (len(read(listed).studies), list(read(listed).gaps.values())) == (1, [1])
     printed = cli("predict", runs["classify"], tmp_path, "--json")
     assert (len(json.loads(printed.out)), "Left out: 4 DICOM" in printed.err) == (3, True)
     assert "only DICOM files that are no images" in cli.refusal("predict", runs["classify"], tmp_path / "0/dose")

@@ -1,5 +1,6 @@
 """Reading users' text files, and writing ours so that a crash never leaves half of one."""
 
+import codecs
 import gzip
 import hashlib
 import io
@@ -21,9 +22,10 @@ PathLike = str | os.PathLike[str]
 
 # What editors and spreadsheets save. Only the first group can give bytes beyond ASCII that all stand alone.
 LATIN_ENCODINGS = ["cp1250", "cp1252", "cp1254", "cp1257", "mac-roman"]
-OTHER_ENCODINGS = "utf-8 utf-8-sig utf-16 cp1251 koi8-r cp1253 cp1255 cp1256 cp874 cp932 cp949 gb18030 big5hkscs"
+OTHER_ENCODINGS = "utf-8 utf-8-sig utf-16 cp1251 cp1253 cp1255 cp1256 cp874 cp932 cp949 gb18030 big5hkscs"
 SAMPLED_LINES = 2000
 USUAL_ENCODING, USUAL_WEIGHT, CLOSE_SECOND = "Windows-1252", 2, 0.75
+LEAST_CONFIDENCE = 0.055  # A word or two of Chinese, below this, may as well be Korean.
 MAX_TEXT_BYTES = 2**30
 
 
@@ -51,18 +53,24 @@ def _encoding(path: Path, content: bytes) -> str:
     # Only text beyond ASCII tells them apart, and in a table it would drown among paths and numbers.
     lines = islice((line for line in io.BytesIO(content) if not line.isascii()), SAMPLED_LINES)
     sample = b" ".join({cell: None for line in lines for cell in re.split(rb'[\r\n,;\t"]', line) if not cell.isascii()})
-    possible = LATIN_ENCODINGS + OTHER_ENCODINGS.split() * bool(re.search(rb"[\x80-\xff]{2}", sample))
+    is_latin = not re.search(rb"[\x80-\xff]{2}", sample)
+    possible = LATIN_ENCODINGS + OTHER_ENCODINGS.split() * (not is_latin)
     readings: dict[str, tuple[float, str]] = {}
-    for guess in chardet.detect_all(sample, ignore_threshold=True, include_encodings=possible):
+    # Its statistics are of lower-case text.
+    for guess in chardet.detect_all(
+        sample.lower() if is_latin else sample, ignore_threshold=True, include_encodings=possible
+    ):
         if name := guess["encoding"]:
-            weight = guess["confidence"] * (USUAL_WEIGHT if name == USUAL_ENCODING else 1)
-            text = sample.decode(name, "replace")
+            is_usual = name == USUAL_ENCODING and guess["language"] != "is"  # Turkish, misread, looks Icelandic.
+            text, weight = sample.decode(name, "replace"), guess["confidence"] * (USUAL_WEIGHT if is_usual else 1)
             readings[text] = max(readings.get(text, (0, "")), (weight, name))
     if not (ranked := sorted(readings.values(), reverse=True)):
         raise UserError(f"{path} is not a text file. Save it as UTF-8.")
-    if len(ranked) > 1 and ranked[1][0] >= CLOSE_SECOND * ranked[0][0]:
-        raise UserError(f"{path}: its encoding could be {ranked[0][1]} or {ranked[1][1]}. Save it as UTF-8.")
-    return ranked[0][1]
+    (weight, best), *rivals = ranked
+    is_a_guess = weight < LEAST_CONFIDENCE and codecs.lookup(best).name not in LATIN_ENCODINGS
+    if rivals and (is_a_guess or rivals[0][0] >= CLOSE_SECOND * weight):
+        raise UserError(f"{path}: its encoding cannot be told, and may be {best} or {rivals[0][1]}. Save it as UTF-8.")
+    return best
 
 
 def cache_folder(name: str) -> Path:

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from functools import lru_cache
 
-from thoraxrl.data.studies import ABSENT, PRESENT, UNCERTAIN, UNKNOWN, name_key
+from thoraxrl.data.studies import ABSENT, PRESENT, UNCERTAIN, UNKNOWN, label_key, name_key
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -14,43 +14,25 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 # How pandas, R, Excel and databases write a cell that has no value.
-MISSING = {
-    "nan",
-    "NaN",
-    "NAN",
-    "NA",
-    "N/A",
-    "n/a",
-    "N/a",
-    "n.a.",
-    "N.A.",
-    "#N/A",
-    "<NA>",
-    "null",
-    "NULL",
-    "Null",
-    "\\N",
-}
+_MISSING = r"nan NaN NAN NaT NA N/A n/a N/a n.a. N.A. #N/A <NA> null NULL Null \N"
+MISSING = frozenset(_MISSING.split())
 LABEL_VALUES = {
-    **dict.fromkeys(("yes", "y", "true", "x", "present", "positive"), PRESENT),
-    **dict.fromkeys(("no", "n", "false", "", "absent", "negative"), ABSENT),
+    **dict.fromkeys(("yes", "y", "true", "x", "+", "present", "positive"), PRESENT),
+    **dict.fromkeys(("no", "n", "false", "", "-", "absent", "negative"), ABSENT),
     **dict.fromkeys(("uncertain", "?", "hedge"), UNCERTAIN),
     **dict.fromkeys((*map(str.casefold, MISSING), "unknown"), UNKNOWN),
 }
-NOTHING_FOUND = ("nofinding", "nofindings", "normal", "none")
-# These say nothing of what the study shows. The last three are PadChest's.
-NO_DIAGNOSIS = (
-    "",
-    "nan",
-    "na",
-    "null",
-    "unknown",
-    "notavailable",
-    "notapplicable",
-    "exclude",
-    "suboptimalstudy",
-    "unchanged",
+NOTHING_FOUND = re.compile(
+    r"no(?:acute|significant)?(?:findings?|abnormality|abnormalities|disease)|normal(?:study|chest)?|none|negative|nil|nad"
 )
+# These say nothing of what the study shows. Excel's errors come second, and PadChest's marks last.
+NO_DIAGNOSIS = re.compile(
+    r"|nan|nat|na|null|unknown|missing|not(?:available|applicable|reported)|value|ref|name|div0"
+    r"|exclude|suboptimalstudy|unchanged"
+)
+# A set or a tuple as Python prints it, or a vector as R does.
+OTHER_LIST = re.compile(r"(?:c?\(|\{)\s*(['\"].*)[)}]|set\(\)|character\(0\)", re.DOTALL)
+ROUNDED_ID = re.compile(r"\d[.,]\d+e\+(?:1[1-9]|[2-9]\d)", re.IGNORECASE)
 QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 FRONTAL, LATERAL = {"PA", "AP", "FRONTAL"}, {"LATERAL"}
 VIEW_NAMES = {
@@ -90,9 +72,11 @@ def label_value(cell: str) -> int | None:
 @lru_cache(maxsize=2**16)
 def listed_labels(cell: str) -> tuple[tuple[str, str], ...] | None:
     """The key and the spelling of each label in a list of them. None where the labels are unknown."""
-    listed = [(name_key(name), name) for name in items(cell, "|;,")]
-    known = [each for each in listed if each[0] not in NO_DIAGNOSIS]
-    return None if listed and not known else tuple(each for each in known if each[0] not in NOTHING_FOUND)
+    if other := OTHER_LIST.fullmatch(cell):
+        cell = f"[{other[1] or ''}]"
+    listed = [(label_key(name), name) for name in items(cell, "|;,")]
+    known = [each for each in listed if not NO_DIAGNOSIS.fullmatch(each[0])]
+    return None if listed and not known else tuple(each for each in known if not NOTHING_FOUND.fullmatch(each[0]))
 
 
 def number(cell: str) -> float | None:

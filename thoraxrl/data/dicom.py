@@ -12,7 +12,8 @@ from thoraxrl.data.dicom_pixels import as_displayed, number
 from thoraxrl.data.limits import MAX_PIXELS
 
 NO_IMAGES = "DICOM files that are no images, such as dose reports"
-LARGE_VALUE_BYTES = 4096
+LARGE_VALUE_BYTES, SMALL_FILE_BYTES = 4096, 2**16
+NOT_ACQUIRED = ("DOC", "SEG", "RTDOSE", "SR", "PR", "KO")  # modalities
 PIXEL_KEYWORDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 # Some scanners save their dose report as a screenshot.
 DOSE_SHEET = re.compile(r"dose[ _]?(?:report|info|summary|record|sheet)|(?:exam|patient) protocol", re.IGNORECASE)
@@ -50,6 +51,15 @@ def read_header(path: str) -> Header | None:
         return Header(uid, id, accession, patient, view, sex, age, _is_image(file))
     except Exception:  # A value is parsed only now.
         return None
+
+
+def is_other_object(path: str) -> bool:
+    """Radiographs are large, so few headers have to be read."""
+    try:
+        header = read_header(path) if os.path.getsize(path) < SMALL_FILE_BYTES else None  # noqa: PTH202
+    except OSError:
+        return False
+    return header is not None and not header.is_image
 
 
 def read_size(path: str) -> tuple[int, int]:
@@ -94,7 +104,8 @@ def _has_pixels(file: Any) -> bool:
 
 
 def _is_image(file: Any) -> bool:
-    return _has_pixels(file) and not DOSE_SHEET.search(f"{file.get('SeriesDescription')} {file.get('ImageType')}")
+    is_sheet = DOSE_SHEET.search(f"{file.get('SeriesDescription')} {file.get('ImageType')}")
+    return _has_pixels(file) and not is_sheet and file.get("Modality") not in NOT_ACQUIRED
 
 
 def _open(path: str) -> Any:

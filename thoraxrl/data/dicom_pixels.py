@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from thoraxrl.data.greys import Levels, luminance, mapped, stretched
+from thoraxrl.data.greys import Levels, luminance, mapped, sampled, stretched
 
 Transform = Callable[[Levels], Levels]
 
-FEWEST_GREYS = 8
+FEWEST_GREYS, LEAST_UNCLIPPED = 32, 0.1
 
 
 def as_displayed(file: Any) -> NDArray[np.uint8]:
@@ -18,7 +18,7 @@ def as_displayed(file: Any) -> NDArray[np.uint8]:
     from pydicom.pixels import apply_color_lut
 
     _complete(file)
-    stored = file.pixel_array
+    stored = _stored(file)
     if file.PhotometricInterpretation == "PALETTE COLOR":
         stored = apply_color_lut(stored, file)
     if stored.ndim == 3:
@@ -51,14 +51,44 @@ def _complete(file: Any) -> None:
             setattr(file, keyword, value)
 
 
+def _stored(file: Any) -> Levels:
+    """Where the pixels and their header disagree on the bits of a pixel, the pixels are right."""
+    from pydicom.encaps import generate_frames
+    from pydicom.pixels import pixel_array
+    from pydicom.pixels.utils import get_j2k_parameters
+    from pydicom.uid import JPEG2000TransferSyntaxes, JPEGBaseline8Bit
+
+    if (syntax := file.file_meta.TransferSyntaxUID) == JPEGBaseline8Bit:
+        file.BitsAllocated = file.BitsStored = 8
+    elif syntax in JPEG2000TransferSyntaxes:
+        stream = get_j2k_parameters(next(generate_frames(file.PixelData, number_of_frames=1)))
+        if (bits := stream.get("precision", 0)) > file.BitsAllocated:
+            file.BitsAllocated, file.BitsStored = 16, bits
+        if stream.get("is_signed", file.PixelRepresentation) != file.PixelRepresentation:
+            return _smoother(file.pixel_array, pixel_array(file, pixel_representation=int(stream["is_signed"])))
+    elif "PixelData" in file and not syntax.is_compressed and file.BitsStored < file.BitsAllocated:
+        whole, unused = (
+            pixel_array(file, correct_unused_bits=False),
+            int(number(file, "HighBit") or 0) + 1 - file.BitsStored,
+        )
+        if unused > 0 and not (whole % 2**unused).any():  # Many a wrong HighBit stands over pixels that start at bit 0.
+            return whole >> unused
+        return _smoother(file.pixel_array, whole)
+    return file.pixel_array
+
+
+def _smoother(*readings: Levels) -> Levels:
+    """Values that wrap round, or that keep an overlay's bits, jump between neighbours. The first wins a tie."""
+    return min(readings, key=lambda each: np.abs(np.diff(each[:: 1 + len(each) // 128].astype(np.int64), axis=1)).sum())
+
+
 def _greys(file: Any, stored: Levels, shown: NDArray[np.bool_] | None) -> NDArray[np.uint8]:
     slope, intercept = number(file, "RescaleSlope") or 1, number(file, "RescaleIntercept") or 0
     table = _lookup(file, "ModalityLUTSequence", signed=stored.dtype.kind == "i")
     modality = table[0] if table else lambda values: values * slope + intercept
     if voi := _voi(file, signed=stored.dtype.kind == "i" or intercept < 0):
         greys = mapped(stored, lambda values: voi(modality(values)))
-        # A window that was left over from before the pixels were changed shows next to nothing.
-        if np.ptp(greys if shown is None or not shown.any() else greys[shown]) >= FEWEST_GREYS:
+        if _shows_the_picture(greys, shown) and not _is_for_fewer_bits(file, stored):
             return greys
     if table:
         return stretched(modality(stored), shown)
@@ -70,12 +100,27 @@ def _greys(file: Any, stored: Levels, shown: NDArray[np.bool_] | None) -> NDArra
     return greys if slope > 0 else 255 - greys
 
 
+def _shows_the_picture(greys: NDArray[np.uint8], shown: NDArray[np.bool_] | None) -> bool:
+    """A window that was left over from before the pixels were changed shows next to nothing."""
+    sample = sampled(greys, shown)
+    return sample.size > 0 and np.ptp(sample) >= FEWEST_GREYS and np.mean(sample % 255 > 0) >= LEAST_UNCLIPPED
+
+
+def _is_for_fewer_bits(file: Any, stored: Levels) -> bool:
+    """Whether the window ends at the header's depth, and a compressed stream goes well beyond it."""
+    top, depth = (
+        (number(file, "WindowCenter") or np.inf) + (number(file, "WindowWidth") or 0) / 2,
+        file.get("BitsStored"),
+    )
+    return bool(depth and top <= 2**depth + 1 and stored.max() > 1.5 * 2**depth)
+
+
 def _voi(file: Any, signed: bool) -> Transform | None:
     """The first VOI table, or else the first window."""
     if table := _lookup(file, "VOILUTSequence", signed):
         look_up, most = table
         # The depth that a table declares is often not that of its entries.
-        return lambda values: look_up(values) / (2 ** most.bit_length() - 1)
+        return lambda values: look_up(values) / (2 ** (most - 1).bit_length() - 1 or 1)
     centre, width = number(file, "WindowCenter"), number(file, "WindowWidth")
     if centre is None or width is None or width <= 0:
         return None

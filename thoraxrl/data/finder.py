@@ -18,7 +18,7 @@ ABSOLUTE = re.compile(r"[a-z]:/|/")
 # CheXpert's. They name one image, whichever batch or split folder they are in.
 STUDY_FOLDERS = re.compile(r"(?:^|[/\\])(patient\d+)[/\\](study\d+)[/\\][^/\\]+$")
 # Data sets that keep their tables in such a folder have their images beside it.
-TABLE_FOLDER = re.compile(r"annotations|\w*_expert_labels|chexpert.*batch[ _]1\b.*", re.IGNORECASE)
+TABLE_FOLDER = re.compile(r"annotations|\w*_expert_labels", re.IGNORECASE)
 
 
 def image_root(folder: Path) -> Path:
@@ -26,7 +26,7 @@ def image_root(folder: Path) -> Path:
     if not TABLE_FOLDER.fullmatch(folder.name):
         return folder
     has_images = any(name.lower().endswith(IMAGE_SUFFIXES) for _, names in walk(folder) for name in names)
-    return folder if has_images and "batch" not in folder.name.lower() else folder.parent
+    return folder if has_images else folder.parent
 
 
 def walk(root: Path) -> Iterator[tuple[str, list[str]]]:

@@ -104,29 +104,33 @@ def _open(path: str) -> Image.Image | None:
     if image.width * image.height > MAX_PIXELS:
         image.close()
         raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
-    if (
-        image.format == "TIFF"
-        and not _is_deep_grey(image)
-        and max(np.ravel(image.getexif().get(ExifTags.Base.BitsPerSample, 8))) > 8
-    ):
+    if image.format == "TIFF" and _is_beyond_pillow(image):
         image.close()
         return None
     return image
 
 
+def _is_beyond_pillow(tiff: Image.Image) -> bool:
+    """Deep colour, signed bytes, or a thumbnail before the picture."""
+    tags = tiff.getexif()
+    bits, kind = (np.max(tags.get(tag, 1)) for tag in (ExifTags.Base.BitsPerSample, ExifTags.Base.SampleFormat))
+    return bool(tags.get(ExifTags.Base.NewSubfileType, 0) & 1) or (not _is_deep_grey(tiff) and (bits > 8 or kind > 1))
+
+
 def _unusual_pixels(path: str) -> NDArray[np.uint8]:
-    """DICOM, or a TIFF in float64 or deep colour."""
+    """DICOM, or a TIFF that Pillow cannot read."""
     with open(path, "rb") as file:  # noqa: PTH123
         if file.read(4) not in TIFF_STARTS or dicom.has_preamble(path):
             return dicom.read_pixels(path)
     import tifffile
 
     with tifffile.TiffFile(path) as tiff:
-        page = tiff.pages.first
+        page = min((each.aspage() for each in tiff.pages), key=lambda each: each.is_reduced)
         if page.size > 4 * MAX_PIXELS or page.imagewidth * page.imagelength > MAX_PIXELS:
             raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
         pixels = page.asarray()
-        greys = stretched(luminance(np.moveaxis(pixels, page.axes.index("S"), 2)) if "S" in page.axes else pixels)
+        grey = luminance(np.moveaxis(pixels, page.axes.index("S"), 2)) if "S" in page.axes else pixels
+        greys = grey.round().astype(np.uint8) if pixels.dtype == np.uint8 else stretched(grey)
         return 255 - greys if page.photometric == WHITE_IS_ZERO else greys
 
 

@@ -3,13 +3,16 @@
 import csv
 import io
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from thoraxrl.data.cells import MISSING, without_zero_decimals
-from thoraxrl.data.layouts.columns import USUAL_NAMES
-from thoraxrl.data.limits import MAX_WORDS, is_too_long
+from thoraxrl.data.layouts.columns import USUAL_NAMES, holds_a_section
+from thoraxrl.data.limits import MAX_CHARACTERS, MAX_WORDS, is_too_long
+from thoraxrl.data.sections import Sections, split_sections
 from thoraxrl.data.studies import name_key
 from thoraxrl.data.tables import DELIMITERS, NoHeaderError, read_columns, read_table
 from thoraxrl.errors import UserError, first_few
@@ -17,7 +20,10 @@ from thoraxrl.files import read_text
 
 REPORT_NAMES = USUAL_NAMES["report"].split()
 # What stands above one column of reports, if anything. pandas calls a column with no name 0.
-LONE_HEADERS = {*REPORT_NAMES, *(f"{name}s" for name in REPORT_NAMES), "0", "res", "gts", "prediction", "reference"}
+LONE_HEADER = re.compile(
+    r"0|(?:(?:report|text|caption|impression|finding|pred(?:iction|icted)?|generated|hyp(?:othesis)?"
+    r"|ref(?:erence)?|res|gt|groundtruth|target)s?){1,3}"
+)
 ID_NAMES = ("id", *(name for role in ("study", "accession", "image") for name in USUAL_NAMES[role].split()))
 LONGEST_NAME = 3
 
@@ -41,22 +47,23 @@ def reports_to_score(path: Path) -> list[Report]:
 
 
 def reports_to_label(path: Path, column: str | None) -> list[Report]:
-    """The whole report where the table has it, or else its findings and its impression."""
-    sections = [USUAL_NAMES[role].split() for role in ("findings", "impression")]
-    whole = [column] if column else REPORT_NAMES
-    keys = {*map(name_key, whole), *(name for names in sections for name in names if not column)}
+    """The findings and the impression, from their own columns where the table has them."""
+    sections = [] if column else [USUAL_NAMES[role].split() for role in Sections._fields]
+    keys = {*map(name_key, [column] if column else REPORT_NAMES), *chain(*sections)}
     wanted = f"'{column}'" if column else "a column of reports. Name it with --column"
     table = read_table(path, lambda cells: not keys.isdisjoint(cells), wanted)
-    has_ids = table.position(*ID_NAMES) is not None
-    rows = table.columns(ID_NAMES, *map(tuple, [whole] if table.position(*whole) is not None else sections))
-    texts = ("\n\n".join(text for text in cells[1:] if text and text not in MISSING) for _, cells in rows)
-    return _checked(
-        path,
-        [
-            Report(f"line {line}", cells[0] if has_ids else None, text)
-            for (line, cells), text in zip(rows, texts, strict=True)
-        ],
-    )
+    id, whole = table.position(*ID_NAMES), table.position(*[column] if column else REPORT_NAMES)
+    places = [table.position(*names) for names in sections]
+    places = [at if at is not None and holds_a_section(table, at, whole) else None for at in places]
+
+    def text_of(cells: Sequence[str]) -> str:
+        report, *parts = ("" if at is None or cells[at] in MISSING else cells[at] for at in (whole, *places))
+        if not any(parts):
+            return report
+        found = split_sections(report[:MAX_CHARACTERS])
+        return "\n\n".join(found[n] if at is None else parts[n] for n, at in enumerate(places))
+
+    return _checked(path, [Report(f"line {n}", None if id is None else row[id], text_of(row)) for n, row in table.rows])
 
 
 def _checked(path: Path, reports: list[Report]) -> list[Report]:
@@ -81,22 +88,27 @@ def _is_a_table(text: str) -> bool:
 
 def _lines(path: Path, text: str) -> list[Report]:
     """A blank line is an empty report. In a CSV, one that is empty or holds a comma may have quotes round it."""
-    lines = io.StringIO(text.rstrip(), newline=None)
+    lines = io.StringIO(text, newline=None)
     try:
         texts = list(lines if path.suffix.lower() == ".txt" else map(",".join, csv.reader(lines)))
     except csv.Error as error:
         raise UserError(f"{path}: {error}.") from None
     reports = [Report(f"report {number}", None, each.strip().rstrip(",")) for number, each in enumerate(texts, start=1)]
-    return reports[1:] if reports and name_key(reports[0].text) in LONE_HEADERS else reports
+    return reports[1:] if reports and LONE_HEADER.fullmatch(name_key(reports[0].text)) else reports
 
 
 def _coco(path: Path) -> Iterator[Report]:
-    """A list of results, or a file of annotations."""
+    """A list of results, a file of annotations, or the captions by id that the scorers take."""
     try:
         content = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from None
-    entries = content.get("annotations") if isinstance(content, dict) else content
+    entries = content
+    if isinstance(content, dict):
+        by_id = [
+            {"image_id": id, "caption": each} for id, own in content.items() if isinstance(own, list) for each in own
+        ]
+        entries = content.get("annotations", by_id)
     for number, entry in enumerate(entries if isinstance(entries, list) else [None], start=1):
         if not (isinstance(entry, dict) and "image_id" in entry and isinstance(entry.get("caption"), str)):
             raise UserError(f"{path}, entry {number}: COCO's JSON lists objects with an image_id and a caption.")

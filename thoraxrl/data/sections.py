@@ -7,38 +7,43 @@ from typing import Any, Literal, NamedTuple
 
 Kind = Literal["findings", "impression", "both", "title", "other", "unheaded"]
 
-_FINDINGS = r"(?:radiographic |chest )?findings?|report|description|interpretation"
-_IMPRESSION = r"(?:final )?(?:impressions?|conclusions?)|imp|opinion|summary"
+_FINDINGS = r"(?:radiographic |chest )?findings?|report|description|interpretation|hallazgos|befund|achados"
+_IMPRESSION = r"(?:final )?(?:impressions?|conclusions?)|imp|opinion|summary|(?:conclu|impre)si\u00f3n|beurteilung"
 _OTHER = (
     r"(?:(?:clinical|patient|provided|relevant|medical|past|past medical|additional|exam|study|referral|order) )?"
     r"(?:indications?|history|hx|information|question)(?: provided)?"
-    r"|(?:clinical|referral|order) (?:info|details|data|notes?|statement)"
+    r"|(?:clinical|referral|order) (?:info|context|details|data|notes?|statement)"
     r"|(?:indications?|reasons?) for (?:the |this )?(?:exam|examination|study|request|referral)"
     r"|(?:admitting|referring|working|clinical) diagnosis|(?:underlying )?medical condition|(?:signs and )?symptoms"
+    r"|indicaci\u00f3n|indica\u00e7\u00e3o|indikation|fragestellung|anamnese|renseignements cliniques|motivo"
     r"|(?:chief|presenting) complaint|reason|request|referral|query|clinical|pmh"
     r"|(?:type of |date of )?exam(?:ination)?|study|procedure|technique|narrative|date|time|accession number"
     r"|comparisons?(?: (?:exams?|examinations?|study|studies|films?))?|reference exam(?:ination)?"
-    r"|recommendations?(?: ?\( ?s ?\))?|notification|(?:electronically )?signed(?: by)?|dictated by"
+    r"|recommendations?|notification|(?:electronically )?signed(?: by)?|dictated by"
 )
 _VIEW = r"(?:portable|single|one|two|frontal|lateral|pa|ap|upright|supine|semi|erect|views?|radiographs?|x-?rays?|film)"
 _TITLE = rf"(?:(?:chest|{_VIEW})\b(?:[ ,/()-]|\b(?:of|the|and)\b){{0,8}}){{1,12}}"
 # A heading starts a line or a sentence, unless it `runs_on`. It ends in a colon or a dash, or is a line of its own.
 HEADING = re.compile(
-    rf"(?:^|(?<=[.?:;/]\s)|(?<=\s\s)|(?<=\s)(?P<runs_on>(?=(?-i:[A-Z]))))(?:"
+    rf"(?:^|(?<=[.?:;/]\s)|(?<=[.?])|(?<=\s\s)|(?<=\s)(?P<runs_on>(?=(?-i:[A-Z]))))(?:"
     rf"(?P<both>(?:{_FINDINGS}) ?(?:and|/|&) ?(?:{_IMPRESSION}))|(?P<findings>{_FINDINGS})"
     rf"|(?P<impression>{_IMPRESSION})|(?P<other>(?:{_OTHER})(?: ?(?:and|/) ?(?:{_OTHER}))?)|(?P<title>{_TITLE})"
-    r")(?: ?:| - |(?<=[a-z]{2}) ?(?=\n)(?(title)(?!))(?<![^\n]{40}))",
+    r")(?: ?\( ?s ?\))?(?: ?:| - | ?(?=\n)(?(title)(?!))(?<![^\n]{40}))",
     re.IGNORECASE | re.MULTILINE,
 )
 MAY_HOLD_HEADINGS = re.compile(r"^(?:.{3,40}\n|.*(?::| - ))", re.MULTILINE)
 SUB_HEADING = re.compile(r"^[ \t]*[A-Z][A-Za-z ,/()&-]{2,40}:", re.MULTILINE)
 PARAGRAPH_END, LINE_END, SENTENCE_END = map(
-    re.compile, (r"\S[ \t]*\n[ \t]*\n", r"\S[ \t]*\n(?=[ \t]*[^a-z\s])", r"[.?]\s")
+    re.compile, (r"\S[ \t]*\n[ \t]*\n(?!\s*//)", r"\S[ \t]*\n(?=[ \t]*[^a-z\s])", r"[.?]\s")
 )
-# Some radiologists go straight on from the comparison to what they see.
+# Some radiologists go straight on from the comparison or the history to what they see.
 OBSERVATION = re.compile(
-    r"(?:^|(?<=\.))[^.]{0,200}?\b(?:there (?:is|are) (?!no (?:prior|previous|old|comp))|lungs\b|heart\b)", re.I
+    r"(?:^|(?<=\.))[^.]{0,200}?\b(?:there (?:is|are) (?!no (?:prior|previous|old|comp))|lungs\b|heart (?:is|size))",
+    re.I,
 )
+MARKUP = re.compile(r"[<\\*\[\u2013]")
+LINE_BREAK = re.compile(r"<br ?/?>|\\r\\n|\\n|\\\.br\\", re.IGNORECASE)
+BRACKETED = re.compile(rf"\[({_FINDINGS}|{_IMPRESSION}|{_OTHER})\]:?", re.IGNORECASE)
 FINAL_REPORT = re.compile(r"^[ \t]*FINAL REPORT[ \t]*$", re.MULTILINE)
 TITLE_LINE = re.compile(rf"^[ \t]*(?={_TITLE})(?-i:[A-Z][A-Z\d ,/()_.:-]*)$", re.MULTILINE | re.IGNORECASE)
 
@@ -73,6 +78,8 @@ def observed_text(report: str) -> str:
 
 
 def _parts(report: str) -> Iterator[tuple[Kind, str]]:
+    if MARKUP.search(report):
+        report = BRACKETED.sub(r"\1:", LINE_BREAK.sub("\n", report).replace("**", "").replace(" \u2013 ", " - "))
     if not (":" in report or "\n" in report or " - " in report):
         yield "unheaded", report
         return
@@ -105,7 +112,9 @@ def _headings(text: str) -> Iterator[_Heading]:
 @lru_cache(maxsize=1024)
 def _headings_in(line: str) -> list[tuple[Any, int, int, bool]]:
     """A data set's reports repeat the same few."""
-    return [(found.lastgroup, *found.span(), found["runs_on"] is not None) for found in HEADING.finditer(line)]
+    # A lone word in lower case is the end of a wrapped sentence.
+    headings = (found for found in HEADING.finditer(line) if not found[0].islower() or found[0].endswith((":", "- ")))
+    return [(found.lastgroup, *found.span(), found["runs_on"] is not None) for found in headings]
 
 
 def _end_of_other(heading: str, body: str, section: Kind | None, following: str | None) -> int:
@@ -114,8 +123,13 @@ def _end_of_other(heading: str, body: str, section: Kind | None, following: str 
     if section in ("impression", "both") and not is_comparison:
         return len(body)
     ends = [PARAGRAPH_END]
-    if following in (None, "impression"):
-        ends += [LINE_END, SENTENCE_END] if section or not following else [LINE_END]
+    if is_comparison and section:
+        ends = [SENTENCE_END]
+    elif following is None or (following == "impression" and section):
+        ends += [LINE_END, SENTENCE_END]
     end = next((found.end() for each in ends if (found := each.search(body.rstrip(" ")))), len(body))
-    starts = SUB_HEADING.search(body, 1, end), OBSERVATION.search(body, 0, end) if is_comparison else None
+    observed = (
+        OBSERVATION.search(body, 0 if is_comparison else 1, end) if is_comparison or following == "impression" else None
+    )
+    starts = SUB_HEADING.search(body, 1, end), observed
     return min([end, *(found.start() for found in starts if found)])

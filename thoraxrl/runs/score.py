@@ -22,6 +22,8 @@ def score(
     paths = [Path(path).expanduser() for path in (predictions, references)]
     files = list(map(reports_to_score, paths))
     if any(reports[0].id is None for reports in files):
+        _drop_blank_lines(files[1], keeping=0)
+        _drop_blank_lines(files[0], keeping=len(files[1]))  # The last prediction may be empty.
         _require_same_lines(paths, files)
     written, wanted = (_words_by_id(path, reports, as_is) for path, reports in zip(paths, files, strict=True))
     for path, table, other in ((predictions, written, wanted), (references, wanted, written)):
@@ -34,8 +36,13 @@ def score(
     return score_reports(reports, true_reports).corpus | ({"meteor_1_5": java_scores[0]} if java_scores else {})
 
 
+def _drop_blank_lines(reports: list[Report], keeping: int) -> None:
+    while len(reports) > keeping and not reports[-1].text:
+        reports.pop()
+
+
 def _require_same_lines(paths: Sequence[Path], files: Sequence[Sequence[Report]]) -> None:
-    if with_ids := [path for path, reports in zip(paths, files, strict=True) if reports[0].id is not None]:
+    if with_ids := [path for path, reports in zip(paths, files, strict=True) if reports and reports[0].id is not None]:
         raise UserError(f"Only {with_ids[0]} has ids, so the reports cannot be paired. Give ids in both or in neither.")
     if len(files[0]) != len(files[1]):
         raise UserError(

@@ -1,10 +1,11 @@
 """CheXpert, full or small, in one folder or in Stanford AIMI's batches: one row for each view."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
 from thoraxrl.data.cells import age_in_years, sex_name, view_name
-from thoraxrl.data.finder import STUDY_FOLDERS, TABLE_FOLDER, image_root
+from thoraxrl.data.finder import STUDY_FOLDERS
 from thoraxrl.data.layouts.collector import StudyCollector
 from thoraxrl.data.layouts.reader import Reader
 from thoraxrl.data.studies import OBSERVATIONS, Dataset, Study, name_key
@@ -13,6 +14,7 @@ from thoraxrl.errors import UserError
 from thoraxrl.files import read_text
 
 HELD_OUT_TABLES = {"validation": ("valid.csv", "val_labels.csv"), "test": ("test_labels.csv",)}
+FIRST_BATCH = re.compile(r".*batch[ _-]?1\b.*", re.IGNORECASE)
 HEADER_LETTERS = 4000
 
 
@@ -33,7 +35,8 @@ class CheXpertReader(Reader):
         return is_chexpert and "/study" in start.replace("\\", "/") and not has_own_columns
 
     def read(self, path: Path) -> Dataset:
-        root = image_root(path if path.is_dir() else path.parent)
+        folder = path if path.is_dir() else path.parent
+        root = folder.parent if FIRST_BATCH.fullmatch(folder.name) else folder
         training = _beside(root, *self.TABLE_NAMES)
         if not (chosen := next(iter(training), None) if path.is_dir() else path):
             raise UserError(f"{path} has no {' or '.join(self.TABLE_NAMES)}.")
@@ -50,7 +53,7 @@ class CheXpertReader(Reader):
 
 def _beside(root: Path, *names: str) -> list[Path]:
     """Those of these files that are in the data set's folder, or in its first batch."""
-    folders = [root, *(each for each in sorted(root.iterdir()) if TABLE_FOLDER.fullmatch(each.name))]
+    folders = [root, *(each for each in sorted(root.iterdir()) if FIRST_BATCH.fullmatch(each.name))]
     return [folder / name for name in names for folder in folders if (folder / name).is_file()]
 
 

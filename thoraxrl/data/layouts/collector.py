@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from thoraxrl.data.cells import FRONTAL, LATERAL, label_value
+from thoraxrl.data.dicom import NO_IMAGES, is_other_object
 from thoraxrl.data.finder import ImageFinder, image_root
 from thoraxrl.data.limits import MAX_CHARACTERS, MAX_VIEWS, MAX_WORDS, is_too_long
 from thoraxrl.data.sections import split_sections
 from thoraxrl.data.settings import DataSettings
 from thoraxrl.data.studies import UNKNOWN, Dataset, Need, Problem, Study
 from thoraxrl.errors import UserError
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 
 
 class StudyCollector:
@@ -44,6 +47,11 @@ class StudyCollector:
             images = tuple([self.finder.find(name) for _, name in chosen])
         except LookupError as error:
             return self.reject(place, str(error), study.split, study=study)
+        if others := [path for path in images if not path.endswith(PICTURE_SUFFIXES) and is_other_object(path)]:
+            self.gaps[NO_IMAGES] += len(others)
+            chosen = [(view, path) for (view, _), path in zip(chosen, images, strict=True) if path not in others]
+            if not (images := tuple(path for _, path in chosen)):
+                return None
         report = study.report and self._checked_report(place, study.report, study.split)
         if report == "" and known_gaps:
             self.gaps[f"reports with no {self._settings.sections.replace('both', 'text')}"] += 1

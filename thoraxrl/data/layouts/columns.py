@@ -8,7 +8,7 @@ from pathlib import Path
 from thoraxrl.data.cells import MISSING, label_value
 from thoraxrl.data.settings import DataSettings
 from thoraxrl.data.studies import name_key
-from thoraxrl.data.tables import Table, read_table
+from thoraxrl.data.tables import NoHeaderError, Table, read_table
 from thoraxrl.errors import UserError, suggest
 
 USUAL_NAMES = {
@@ -41,6 +41,19 @@ NAME_THE_IMAGES = "Name the column with data.columns.image=NAME"
 SAMPLED_ROWS = 2000
 
 
+def holds_a_section(table: Table, at: int, whole_report: int | None) -> bool:
+    """Beside a whole report, a column called findings may only list their names."""
+    if whole_report is None:
+        return True
+
+    def is_prose(cell: str, whole: str) -> bool:
+        words = 0 if "|" in cell else len(cell.split())
+        return cell[-1] in ".\u3002" or words > 3 or (words > 1 and cell in whole)
+
+    rows = islice((cells for _, cells in table.rows if cells[at] and cells[at] not in MISSING), SAMPLED_ROWS)
+    return sum(1 if is_prose(cells[at], cells[whole_report]) else -1 for cells in rows) >= 0
+
+
 class Columns:
     def __init__(self, path: Path, settings: DataSettings) -> None:
         names = {
@@ -48,16 +61,18 @@ class Columns:
             for role, usual in USUAL_NAMES.items()
         }
         keys = {name_key(name) for role in ("image", "accession", "study") for name in names[role]}
-        others = {name_key(name) for each in names.values() for name in each}
 
-        def is_header(cells: Collection[str]) -> bool:
+        def names_images(cells: Collection[str]) -> bool:
             """A cell that says "Frontal" may also be the view of the first study."""
             names_a_view = any(map(VIEW_COLUMN.fullmatch, cells)) and not any(map(DATA_CELL.fullmatch, cells))
-            has_patient = not {*map(name_key, names["patient"])}.isdisjoint(cells) and len(cells) > 2
-            return not keys.isdisjoint(cells) or len(others.intersection(cells)) > 1 or has_patient or names_a_view
+            return names_a_view or not keys.isdisjoint(cells)
 
         wanted = f"a column of images, accession numbers or study ids. {NAME_THE_IMAGES}"
-        self.table: Table = read_table(path, is_header, wanted)
+        try:
+            self.table: Table = read_table(path, names_images, wanted)
+        except NoHeaderError:
+            patient = set(map(name_key, names["patient"]))
+            self.table = read_table(path, lambda cells: not patient.isdisjoint(cells), wanted)
         header = self.table.header
         mapped = {self.table.position(name): role for role, name in settings.columns.items()}
         if None in mapped:
@@ -67,8 +82,11 @@ class Columns:
         self.roles = {role: at for role, at in found.items() if at is not None and mapped.get(at, role) == role}
         if "labels" in self.roles and self.holds_flags(self.roles["labels"]):
             del self.roles["labels"]
-        if "report" in self.roles:
-            self._choose_sections(settings)
+        for role in {"findings", "impression"} & self.roles.keys() - settings.columns.keys():
+            if "report" in settings.columns or not holds_a_section(
+                self.table, self.roles[role], self.roles.get("report")
+            ):
+                del self.roles[role]
         self.images = self._image_columns()
         """Each column of images, and the view that its name gives."""
         boxes = ((list(map(self.table.position, each.split())), corners) for each, corners in BOX_NAMES.items())
@@ -84,14 +102,6 @@ class Columns:
         """Nearly all, so that one mistyped cell is reported and does not cost the whole label."""
         cells = list(self.some_cells(at))
         return sum(label_value(cell) is not None for cell in cells) > 0.8 * len(cells)
-
-    def _choose_sections(self, settings: DataSettings) -> None:
-        """Beside a whole report, a column called findings may only list their names. A column that is named is used."""
-        for role in {"findings", "impression"} & self.roles.keys() - settings.columns.keys():
-            cells = list(self.some_cells(self.roles[role]))
-            sentences = sum(cell[-1] in ".\u3002" or (len(cell.split()) > 3 and "|" not in cell) for cell in cells)
-            if "report" in settings.columns or 2 * sentences < len(cells):
-                del self.roles[role]
 
     def _image_columns(self) -> dict[int, str]:
         columns = {self.roles["image"]: ""} if "image" in self.roles else {}

@@ -17,17 +17,21 @@ FINDING = re.compile(
     r"|mediast|aort|hil(?:ar|um)|lung|pulmo|bronch|\bribs?\b|diaphragm|cavit|cyst|scar|thicken|enlarge|collapse"
     r"|hyperinfl|scolio|tubercul|covid|sars|infect|\b(?:tb|ild|copd|ards|chf|ptx|ett|ngt|cvc)\b|device|tube|catheter"
     r"|pacemaker|swan|foreign|normal|finding|disease|patholog|(?:osis|itis|oma|megaly|pathy)\b|^(?:other|target|label"
-    r"|class|y|positive)\b"
+    r"|class|y|positive)\b|otomy|ectomy|goit|wires|stent"
 )
 # Facts about the patient, the visit or the file.
 NO_FINDING = re.compile(
-    r"^$|unnamed|index|fold|follow|\b(?:id|age|sex|male|female|gender|race|split|train|val|valid|test|no|n|num|number"
-    r"|count)$|deceas|death|dead|died|alive|surviv|mortal|expire|interpret|insur|smok|tobacco|alcohol|pregnan|marri"
+    r"^$|unnamed|index|\bk?fold|follow|\b(?:id|age|sex|male|female|gender|race|split|train|val|valid|test|no|n|num|number"
+    r"|count|screening)$|deceas|death|dead|died|alive|surviv|mortal|expire|interpret|insur|smok|tobacco|alcohol"
+    r"|pregnan|marri"
     r"|veteran|hispanic|consent|\b(?:icu|ed|er|hx|fu)\b|admi[st]|inpatient|outpatient|emergency|urgent|hospital"
-    r"|discharg|p(?:a?e)diatric|adult|portable|frontal|^(?:is )?lateral|supine|erect|review|verif|check|approv"
+    r"|discharg|p(?:a?e)diatric|adult|portable|frontal|referr|ward\b|supine|erect|review|verif|check|approv"
     r"|quality|usable|includ|exclu|duplic|select|history|\bprior\b|previous|indicat|suspect|vaccin|diabet"
-    r"|^(?:ap|pa|hypertension)\b|fever|cough|\b(?:site|version|batch|flag)\b"
+    r"|^(?:ap|pa)\b|^(?:is |has )?(?:lateral|hypertension)$|fever|cough|\b(?:site|version|batch|flag)\b"
 )
+
+REFERRAL = re.compile(r"rule out|\br/o\b|evaluate|\?", re.IGNORECASE)
+FROM_REPORTS = "data.labels=[] to read the labels from the reports"
 
 
 class LabelColumns(NamedTuple):
@@ -64,6 +68,9 @@ def choose_labels(columns: Columns, settings: DataSettings) -> LabelColumns:
         return f"{columns.table.path} has two possible sets of labels. Which are meant? Set {one}, or {other}."
 
     if listed is not None:
+        if "report" in columns.roles and any(map(REFERRAL.search, columns.some_cells(listed))):
+            choices = f"data.columns.labels='{header[listed]}' if that is no referral's diagnosis", FROM_REPORTS
+            return LabelColumns(question=None if settings.labels == [] else ask(*choices))
         if all(_repeats_the_list(columns, at, listed) for at in findings):
             return LabelColumns(listed)
         choices = f"{setting(findings)} for those columns", f"data.columns.labels='{header[listed]}' for that one"
@@ -74,7 +81,7 @@ def choose_labels(columns: Columns, settings: DataSettings) -> LabelColumns:
     if findings:
         return LabelColumns(flags=findings, question=ask(doubt, setting(findings)))
     if columns.roles.keys() & {"report", "findings", "impression"} and settings.labels is None:
-        return LabelColumns(question=ask(doubt, "data.labels=[] to read the labels from the reports"))
+        return LabelColumns(question=ask(doubt, FROM_REPORTS))
     return LabelColumns(flags=tuple(flags) if settings.labels is None else ())
 
 

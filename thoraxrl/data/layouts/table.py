@@ -9,6 +9,7 @@ from typing import ClassVar
 from thoraxrl.data import tables
 from thoraxrl.data.cells import (
     MISSING,
+    ROUNDED_ID,
     SPLIT_NAMES,
     age_in_years,
     identifier,
@@ -72,14 +73,18 @@ class TableReader(Reader):
     def _without_image_column(self) -> DicomFolder | None:
         """The files are DICOM and carry the table's numbers, or are named after the patients, as RSNA's are."""
         columns, collector = self._columns, self._collector
-        if columns.roles.keys() & {"accession", "study"}:
-            if len(dicoms := DicomFolder(collector.root)):
-                return dicoms
-        elif (at := columns.roles.get("patient")) is not None:
-            rows = columns.table.rows
-            if any(collector.finder.has(row.cells[at]) for row in rows[:: 1 + len(rows) // ROWS_TRIED]):
-                columns.images[at] = ""
-                return None
+        has_numbers, at, rows = (
+            columns.roles.keys() & {"accession", "study"},
+            columns.roles.get("patient"),
+            columns.table.rows,
+        )
+        tried = rows[:: 1 + len(rows) // ROWS_TRIED] if columns.box or not has_numbers else []
+        if at is not None and any(collector.finder.has(row.cells[at]) for row in tried):
+            columns.images[at] = ""
+            columns.roles.pop("study", None)
+            return None
+        if has_numbers and len(dicoms := DicomFolder(collector.root)):
+            return dicoms
         raise UserError(
             f"{columns.table.path} has no column of images, and {collector.root} holds no DICOM files to join it to. "
             f"{NAME_THE_IMAGES}, or the folder with data.images=FOLDER."
@@ -116,6 +121,8 @@ class TableReader(Reader):
             # The views of a CheXpert Plus study hold copies of its report that were anonymised apart.
             telling = rows[:1] if self._patient_in_path else rows
             values = {role: agreed(self._columns.table, telling, at) for role, at in self._agreed_roles.items()}
+            if "+" in id and ROUNDED_ID.fullmatch(id):
+                raise LookupError(f"a spreadsheet has rounded the id {id}. Export that column as text")
             if values.get("patient") == "":
                 raise LookupError("the patient is blank")
             id = f"{patient}/{id}" if self._repeated_ids else id

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 from thoraxrl.data.cells import MISSING, identifier, label_value, listed_labels, number
 from thoraxrl.data.layouts.annotations import Labels, Size, any_of, majority
@@ -12,6 +13,7 @@ from thoraxrl.data.studies import ABSENT, PRESENT, Box
 from thoraxrl.data.tables import Row, Table, read_columns
 from thoraxrl.errors import first_few
 
+VALUE_NAMES = ("present", "presence", "value", "positive", "status", "result")
 WIDTH_NAMES = ("image_width", "original_width", "orig_width", "dim1")
 HEIGHT_NAMES = ("image_height", "original_height", "orig_height", "dim0")
 
@@ -28,6 +30,10 @@ class TableLabels:
         self._may_be_unknown = {
             name for name, at in self._flags.items() if ABSENT in map(label_value, columns.some_cells(at))
         }
+        value = None if self._listed is None else self._table.position(*VALUE_NAMES)
+        self._value = value if value in columns.free and columns.holds_flags(value) else None
+        """In a table with a row for each label, the column that says whether it is present."""
+        self.places += [self._value] if self._value is not None else []
         self._reader = columns.roles.get("reader")
         self._spellings: dict[str, str] = {}
         self.boxes: dict[str, list[Box]] = defaultdict(list)
@@ -40,9 +46,16 @@ class TableLabels:
 
     def has_several_rows(self, rows: Sequence[Row]) -> bool:
         """Whether an image may stand on several of these rows: one for each box, each reader or each label."""
-        listed = self._columns.roles.get("labels")
+        columns, listed = self._columns, self._columns.roles.get("labels")
+        if columns.box or self._reader is not None or columns.roles.get("patient") in columns.images:
+            return True
         for_each_label = listed is not None and len({row.cells[listed] for row in rows}) == len(rows) > 1
-        return bool(self._columns.box) or self._reader is not None or (for_each_label and self._one_image(rows))
+        return for_each_label and self._one_image(rows) and not self._has_other_flags
+
+    @cached_property
+    def _has_other_flags(self) -> bool:
+        """Such a column may say whether each row's label is present."""
+        return self._value is None and any(map(self._columns.holds_flags, self._columns.free))
 
     def of(self, study: str, rows: Sequence[Row], split: str) -> Labels | None:
         """None where the table has no labels for the study."""
@@ -79,7 +92,14 @@ class TableLabels:
             }
             return self._collector.labels(f"line {rows[0].line}", cells, split, self._may_be_unknown)
         listed = listed_labels(agreed(self._table, rows, self._listed) or rows[0].cells[self._listed])
-        return None if listed is None else {self._spellings.setdefault(*each): PRESENT for each in listed}
+        if listed is None:
+            return None
+        names = [self._spellings.setdefault(*each) for each in listed]
+        if self._value is None:
+            return dict.fromkeys(names, PRESENT)
+        return self._collector.labels(
+            f"line {rows[0].line}", dict.fromkeys(names, rows[0].cells[self._value]), split, names
+        )
 
     def _agreed_flag(self, rows: Sequence[Row], at: int) -> str:
         one_for_each_value = {label_value(row.cells[at]): row for row in rows if row.cells[at]}

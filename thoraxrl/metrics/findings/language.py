@@ -14,7 +14,7 @@ ENGLISH = re.compile(
 )
 FOREIGN_DENIAL = re.compile(
     r"\b(?:pas d[e'\u2019]|sans|aucune?|absence d[e'\u2019]|kein(?:e[mnrs]?)?|ohne|geen|zonder|sin|no (?:hay|se)"
-    r"|sem|n\u00e3o|senza|nessun[ao]?|ingen|inget|inga|bez|brak|nincs|tidak)(?:\b|(?<=['\u2019]))"
+    r"|sem|n\u00e3o|senza|nessun[ao]?|ingen|inget|inga|bez|brak|nincs|yok|tidak)(?:\b|(?<=['\u2019]))"
 )
 OTHER_SCRIPT = re.compile(r"[^\W\d_a-z\u00aa-\u024f]{2}")
 SURE = 15  # in log-odds against English
