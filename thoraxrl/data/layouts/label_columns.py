@@ -17,7 +17,7 @@ FINDING = re.compile(
     r"|mediast|aort|hil(?:ar|um)|lung|pulmo|bronch|\bribs?\b|diaphragm|cavit|cyst|scar|thicken|enlarge|collapse"
     r"|hyperinfl|scolio|tubercul|covid|sars|infect|\b(?:tb|ild|copd|ards|chf|ptx|ett|ngt|cvc)\b|device|tube|catheter"
     r"|pacemaker|swan|foreign|normal|finding|disease|patholog|(?:osis|itis|oma|megaly|pathy)\b|^(?:other|target|label"
-    r"|class|y|positive)\b|otomy|ectomy|goit|wires|stent"
+    r"|class|y|positive)\b|otomy|ectomy|goit|wires|stent|\bspot|shadow|lucen|hazi|blunt|trapping|bulla"
 )
 # Facts about the patient, the visit or the file.
 NO_FINDING = re.compile(
