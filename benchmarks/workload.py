@@ -13,7 +13,7 @@ from thoraxrl.data.reading import read_dataset
 from thoraxrl.policies.algorithm import RecipeAlgorithm
 from thoraxrl.runs.cluster import without_cluster
 from thoraxrl.runs.config import layered
-from thoraxrl.runs.session import running
+from thoraxrl.runs.training_run import open_algorithm
 
 DEFAULT_DATA = Path(__file__).parent.parent.parent / "shared" / "data" / "iu-xray"
 REPORTS, LABELS = 2000, 14
@@ -51,11 +51,11 @@ def algorithm_for(task: str, setting: Setting, changes: dict[str, Any]) -> Recip
         "hardware.precision": setting.precision,
     }
     _until_exit.enter_context(without_cluster())
-    return _until_exit.enter_context(running(layered(task, {}, common, changes)))
+    return _until_exit.enter_context(open_algorithm(layered(task, {}, common, changes)))
 
 
 def learner_of(algorithm: RecipeAlgorithm) -> Any:
-    return algorithm.learners.first(lambda learner: learner)
+    return algorithm.learner_group.first(lambda learner: learner)
 
 
 def training_job(algorithm: RecipeAlgorithm) -> Job:

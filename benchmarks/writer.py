@@ -16,12 +16,12 @@ from transformers.modeling_outputs import BaseModelOutput
 from benchmarks.measure import Job, Setting
 from benchmarks.workload import algorithm_for, learner_of, training_job
 from tests.plain_writer import PlainWriter
-from thoraxrl.agents.decoding import GREEDY
-from thoraxrl.agents.writer import build_writer
+from thoraxrl.agents.writer.base import build_writer
+from thoraxrl.agents.writer.decoding import GREEDY
 from thoraxrl.data.vocabulary import END
 from thoraxrl.envs.batch import EnvBatch, Key
-from thoraxrl.policies.recipe import ReportRecipe
-from thoraxrl.policies.report.task import ReportTask
+from thoraxrl.recipes.report import ReportRecipe
+from thoraxrl.tasks.report.task import ReportTask
 
 STUDIES, TOKENS, BEAMS, RATE = 10, 40, 3, 5e-5
 NEVER = -1e4
@@ -50,7 +50,7 @@ def our_beam(setting: Setting) -> Job:
     """What validation and `evaluate` run."""
     algorithm = _our_algorithm(setting, 0)
     learner, keys = learner_of(algorithm), algorithm.epoch_batches()[0]
-    job = Job(lambda: learner.task.assess(learner.network, learner.envs, [keys], learner.compute), True)
+    job = Job(lambda: learner.task.run_policy(learner.network, learner.envs, [keys], learner.compute), True)
     job.overhead.watch(learner.envs, "reset", "play", "observed")
     return job
 
@@ -62,7 +62,7 @@ class Baseline:
         values = {"data": {"path": str(setting.data / "report")}, "text": {"max_tokens": TOKENS}}
         task = ReportTask(ReportRecipe.parse(values))
         self.envs, self.device = EnvBatch(task.env_maker("train")), setting.compute.device
-        self.blueprint = task.blueprint(self.envs.env)
+        self.spec = task.spec(self.envs.env)
         observations, infos = self.envs.reset([Key(seed) for seed in range(STUDIES)])
         self.pixels = torch.from_numpy(np.stack([each["images"] for each in observations])).to(self.device)
         self.targets = torch.from_numpy(np.stack([info["target"] for info in infos])).to(self.device)
@@ -72,7 +72,7 @@ class Baseline:
         return torch.tensor(rewards[:, 0] - rewards[:, 1], dtype=torch.float32, device=self.device)
 
     def plain_network(self) -> Any:
-        network = build_writer(self.blueprint, load_pretrained=False).to(self.device)
+        network = build_writer(self.spec, load_pretrained=False).to(self.device)
         network.output.bias.data[END] = NEVER
         return network
 
@@ -137,9 +137,9 @@ class Transformers(Baseline):
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         transformers.logging.set_verbosity_error()
-        ours = self.blueprint.writer
+        ours = self.spec.writer
         decoder = transformers.BertConfig(
-            vocab_size=len(self.blueprint.vocabulary),
+            vocab_size=len(self.spec.vocabulary),
             hidden_size=ours.width,
             num_hidden_layers=ours.decoder_layers,
             num_attention_heads=ours.heads,

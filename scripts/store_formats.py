@@ -15,7 +15,7 @@ from PIL import Image
 
 import thoraxrl
 from thoraxrl.data.phantoms import write_phantoms
-from thoraxrl.runs.folder import RunFolder
+from thoraxrl.storage.run_folder import RunFolder
 
 SWIN = {"patch_size": 4, "embed_dim": 8, "depths": [2, 1], "num_heads": [2, 2], "window_size": 2, "drop_path_rate": 0}
 NETWORK = {"width": 16, "heads": 2, "feed_forward": 16}

@@ -3,8 +3,10 @@
 import json
 from pathlib import Path
 
-from thoraxrl.policies.recipe import ClassifyRecipe, Recipe, ReportRecipe
-from thoraxrl.policies.settings import Stage
+from thoraxrl.recipes.classify import ClassifyRecipe
+from thoraxrl.recipes.recipe import Recipe
+from thoraxrl.recipes.report import ReportRecipe
+from thoraxrl.recipes.settings import Stage
 from thoraxrl.settings import Settings
 
 PAGE = Path(__file__).parent.parent / "docs" / "settings.md"

@@ -98,9 +98,9 @@ def runs(few, tmp_path_factory):
 @pytest.fixture
 def trials_in_this_process(monkeypatch):
     """Searches run their real trials one after another, with no cluster and no scheduler."""
-    import thoraxrl.runs.driver  # noqa: F401  Before the patches, or it would keep them.
-    from thoraxrl.runs.search.space import point_name
-    from thoraxrl.runs.search.trial import Trial
+    import thoraxrl.runs.loop  # noqa: F401  Before the patches, or it would keep them.
+    from thoraxrl.search.space import point_name
+    from thoraxrl.search.trial import Trial
 
     def run_trials(plan):
         plan = (
@@ -117,7 +117,7 @@ def trials_in_this_process(monkeypatch):
             trial.cleanup()
         return []
 
-    monkeypatch.setattr("thoraxrl.runs.search.tuner.run_trials", run_trials)
+    monkeypatch.setattr("thoraxrl.search.tuner.run_trials", run_trials)
     monkeypatch.setattr("thoraxrl.runs.cluster.connected", lambda *_: nullcontext())
     monkeypatch.setattr("thoraxrl.runs.preflight.check_cluster", lambda recipe, *_, **__: recipe.hardware)
     monkeypatch.setattr("thoraxrl.runs.preflight.runs_at_once", lambda _: 1)

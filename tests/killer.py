@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import thoraxrl
-import thoraxrl.runs.driver
+import thoraxrl.runs.loop
 from thoraxrl.metrics.reports import score_reports
 
 MOMENTS = ("anywhere", "anywhere", "in a checkpoint")

@@ -175,11 +175,11 @@ class BatchMeanPrior(PriorAgent):
 
 
 class RecurrentWriter(Writer):
-    def __init__(self, blueprint, backbone, both_ways=False):
-        super().__init__(blueprint, backbone)
-        self.image, self.embedding = nn.Linear(backbone.channels, 16), nn.Embedding(len(blueprint.vocabulary), 16)
+    def __init__(self, spec, backbone, both_ways=False):
+        super().__init__(spec, backbone)
+        self.image, self.embedding = nn.Linear(backbone.channels, 16), nn.Embedding(len(spec.vocabulary), 16)
         self.recurrent = nn.GRU(16, 16, batch_first=True, bidirectional=both_ways)
-        self.output = nn.Linear(16 * (1 + both_ways), len(blueprint.vocabulary))
+        self.output = nn.Linear(16 * (1 + both_ways), len(spec.vocabulary))
 
     def encode(self, features):
         return self.image(features.mean())

@@ -7,14 +7,14 @@ import torch
 from plain_writer import PlainWriter
 from support import quick_recipe
 
-from thoraxrl.agents.backbone import Backbone
-from thoraxrl.agents.classifier import Classifier
+from thoraxrl.agents.backbones.backbone import Backbone
+from thoraxrl.agents.classifier.network import Classifier
 from thoraxrl.agents.compute import Compute
-from thoraxrl.agents.decoding import GREEDY, beam_search, sample
-from thoraxrl.agents.prefixes import Reports
-from thoraxrl.agents.settings import Blueprint, ClassifierBlueprint, DecodingSettings, WriterBlueprint
+from thoraxrl.agents.settings import ClassifierSpec, DecodingSettings, ModelSpec, WriterSpec
 from thoraxrl.agents.views import Views
-from thoraxrl.agents.writer import Writer, build_writer
+from thoraxrl.agents.writer.base import Writer, build_writer
+from thoraxrl.agents.writer.decoding import GREEDY, beam_search, sample
+from thoraxrl.agents.writer.prefixes import Reports
 from thoraxrl.data.vocabulary import UNKNOWN
 
 STEPS, WORDS, COUNTS = 9, 8, [2, 1, 3, 1]
@@ -30,9 +30,9 @@ def views():
 @pytest.fixture(scope="module", params=[3, 0], ids=["memory", "no memory"])
 def writer(request):
     changes = {"writer.memory_slots": request.param, "writer.decoder_layers": 2, "text.max_tokens": STEPS}
-    values = quick_recipe("report", None, **changes).model_dump(include=set(WriterBlueprint.model_fields))
+    values = quick_recipe("report", None, **changes).model_dump(include=set(WriterSpec.model_fields))
     torch.manual_seed(3)
-    writer = build_writer(WriterBlueprint(**values, vocabulary=["<end>", "<unk>", *"abcdef"]), False).eval()
+    writer = build_writer(WriterSpec(**values, vocabulary=["<end>", "<unk>", *"abcdef"]), False).eval()
     with torch.no_grad():  # Large enough for the memory and the image to decide the words.
         for name, weight in writer.named_parameters():
             if not name.startswith("backbone"):
@@ -42,7 +42,7 @@ def writer(request):
 
 @pytest.fixture(params=[{"cpu"}, set()], ids=["compacting", "fixed shapes, as on a GPU"])
 def both_ways(request, monkeypatch):
-    monkeypatch.setattr("thoraxrl.agents.writer.COMPACTING_DEVICES", request.param)
+    monkeypatch.setattr("thoraxrl.agents.writer.base.COMPACTING_DEVICES", request.param)
 
 
 def plain_studies(writer, views):
@@ -57,7 +57,7 @@ def as_lists(written):
 def test_cached_greedy_and_sampled_decoding_equal_the_plain_equations(writer, views, both_ways):
     noise = np.random.default_rng(0).random((len(COUNTS), 5, STEPS))
     noise[:, 0] = GREEDY
-    ours = as_lists(sample(writer, writer.look(views), noise))
+    ours = as_lists(sample(writer, writer.encode_images(views), noise))
     studies = zip(plain_studies(writer, views), noise, strict=True)
     assert ours == [PlainWriter(writer).decode(patches.expand(5, -1, -1), rows)[0] for patches, rows in studies]
     assert len({len(report) for study in ours for report in study}) > 2
@@ -68,14 +68,14 @@ def test_cached_greedy_and_sampled_decoding_equal_the_plain_equations(writer, vi
 @pytest.mark.parametrize(("beams", "length_penalty"), [(2, 0), (3, 0), (3, 1), (10, 0.7)])
 def test_cached_beam_search_equals_the_plain_equations(writer, views, both_ways, beams, length_penalty):
     settings = DecodingSettings(beams=beams, length_penalty=length_penalty)
-    ours = as_lists(beam_search(writer, writer.look(views), len(COUNTS), settings))
+    ours = as_lists(beam_search(writer, writer.encode_images(views), len(COUNTS), settings))
     search = partial(PlainWriter(writer).beam_search, beams=beams, length_penalty=length_penalty, steps=STEPS)
     assert ours == [search(patches) for patches in plain_studies(writer, views)]
 
 
 @torch.no_grad()
 def test_a_writer_with_no_cache_of_its_own_decodes_the_same(writer, views, monkeypatch):
-    search = partial(beam_search, writer, writer.look(views), len(COUNTS), DecodingSettings(length_penalty=1))
+    search = partial(beam_search, writer, writer.encode_images(views), len(COUNTS), DecodingSettings(length_penalty=1))
     cached = as_lists(search())
     monkeypatch.setattr(type(writer), "start", Writer.start)
     assert as_lists(search()) == cached
@@ -86,7 +86,7 @@ def test_teacher_forcing_on_shared_prefixes_has_the_plain_logits_and_gradients(w
     tokens, lengths = random.integers(2, 4, (len(COUNTS), 3, STEPS)), random.integers(1, STEPS + 1, (len(COUNTS), 3))
     reports = Reports(tokens, lengths, torch.device("cpu"))
     assert len(reports.tree.words) < lengths.sum()
-    ours = writer.logits(writer.look(views), reports)
+    ours = writer.logits(writer.encode_images(views), reports)
     studies = zip(plain_studies(writer, views), as_lists((tokens, lengths)), strict=True)
     logits = PlainWriter(writer).logits
     plain = torch.cat([logits(p, torch.tensor([r])[:, :-1])[0] for p, tries in studies for r in tries])
@@ -103,7 +103,7 @@ def test_bfloat16_agrees_with_float32(writer, views):
     reports, results = Reports(tokens, lengths, torch.device("cpu")), []
     for precision in ("float32", "bfloat16"):
         with Compute.choose("cpu", precision).autocast():
-            encoded = writer.look(views)
+            encoded = writer.encode_images(views)
             logits = writer.logits(encoded, reports).float()
             with torch.no_grad():
                 state = writer.start(encoded, len(COUNTS), 1)
@@ -117,7 +117,7 @@ def test_bfloat16_agrees_with_float32(writer, views):
 @torch.no_grad()
 def test_samples_follow_the_policy(writer, views):
     one = Views(views.data[:1], [1])
-    first = sample(writer, writer.look(one), np.random.default_rng(0).random((1, 4000, 1))).tokens.ravel()
+    first = sample(writer, writer.encode_images(one), np.random.default_rng(0).random((1, 4000, 1))).tokens.ravel()
     plain = PlainWriter(writer)
     wanted = plain.next_log_probabilities(plain.encode(one.data[None]), torch.zeros(1, 0).long())[0].exp()
     assert np.bincount(first, minlength=WORDS) / 4000 == pytest.approx(wanted.numpy(), abs=0.025)
@@ -133,16 +133,16 @@ def test_samples_follow_the_policy(writer, views):
     ],
 )
 def test_any_timm_backbone_gives_a_grid_that_does_not_depend_on_the_batch(name, grid):
-    blueprint = Blueprint.parse({"images": {"size": 64}, "backbone": {"name": name, "pretrained": False}})
-    backbone, pixels = Backbone(blueprint, True).train(), torch.randint(256, (3, 64, 64), dtype=torch.uint8)
+    spec = ModelSpec.parse({"images": {"size": 64}, "backbone": {"name": name, "pretrained": False}})
+    backbone, pixels = Backbone(spec, True).train(), torch.randint(256, (3, 64, 64), dtype=torch.uint8)
     features = backbone(Views(pixels, [3])).data
     assert features.shape == (3, *grid)
     torch.testing.assert_close(backbone(Views(pixels[:1], [1])).data, features[:1], atol=1e-4, rtol=1e-3)
 
 
 def test_the_classifier_ignores_padding_and_every_agent_has_a_say(views):
-    values = quick_recipe("classify", None).model_dump(include=set(ClassifierBlueprint.model_fields))
-    classifier = Classifier(ClassifierBlueprint(**values, labels=list("abcde")), False).eval()
+    values = quick_recipe("classify", None).model_dump(include=set(ClassifierSpec.model_fields))
+    classifier = Classifier(ClassifierSpec(**values, labels=list("abcde")), False).eval()
     together = classifier(views)
     assert together.q_values.shape == (len(COUNTS), 3, 5, 2)
     alone = [classifier(Views(pixels, [len(pixels)])).logits for pixels in views.data.split(COUNTS)]
@@ -155,7 +155,7 @@ def test_our_swin_is_timms():
     options = {"embed_dim": 16, "depths": [2, 2], "num_heads": [2, 4], "window_size": 4, "drop_path_rate": 0}
     name = "swin_tiny_patch4_window7_224"
     ours = Backbone(
-        Blueprint.parse({"images": {"size": 64}, "backbone": {"name": name, "options": options}}), False
+        ModelSpec.parse({"images": {"size": 64}, "backbone": {"name": name, "options": options}}), False
     ).model
     theirs, pixels = timm.create_model(name, img_size=64, num_classes=0, **options), torch.randn(3, 3, 64, 64)
     for weight in ours.parameters():

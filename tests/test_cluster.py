@@ -20,10 +20,10 @@ from support import QUICK, ROOT, as_flags, differing, history, last_state, quick
 import thoraxrl
 from thoraxrl.envs.classify import ClassificationEnv
 from thoraxrl.errors import TrainingError, UserError
-from thoraxrl.policies.settings import HardwareSettings
+from thoraxrl.recipes.settings import HardwareSettings
 from thoraxrl.runs import cluster
 from thoraxrl.runs.preflight import node_problem, plan_learners
-from thoraxrl.runs.session import running
+from thoraxrl.runs.training_run import open_algorithm
 
 # 35 studies in batches of 17 end with a batch of one, which leaves the second learner nothing.
 UNEVEN = {
@@ -66,20 +66,20 @@ class TestOnOurCluster:
     def test_two_learners_match_one(self, few, task, extras, own_cluster):
         changes = UNEVEN[task] | extras | {"augment.kind": "jitter", "data.validation_fraction": 0.5}
         recipes = [quick_recipe(task, few, **changes, **{"hardware.learners": count}) for count in (1, 2)]
-        with running(recipes[0]) as one, running(recipes[1]) as two:
-            two.after_update = lambda: seen.append(two.learners.first(gradients_of))
+        with open_algorithm(recipes[0]) as one, open_algorithm(recipes[1]) as two:
+            two.after_update = lambda: seen.append(two.learner_group.first(gradients_of))
             one.after_update = lambda: wanted.append(
-                {k: g.clone() for k, g in one.learners.first(gradients_of).items()}
+                {k: g.clone() for k, g in one.learner_group.first(gradients_of).items()}
             )
-            one._validation_batches = two._validation_batches = [[key] for key in one._validation_batches[0]]
+            one.validation_batches = two.validation_batches = [[key] for key in one.validation_batches[0]]
             seen, wanted = [], []
             while not one.finished:
                 assert two.train()["validation"] == pytest.approx(one.train()["validation"], abs=1e-5)
             torch.testing.assert_close(seen, wanted, atol=1e-5, rtol=0)
-            weights = two.learners.each(lambda learner, _: learner.network_weights(), [0, 1])
+            weights = two.learner_group.map(lambda learner, _: learner.network_weights(), [0, 1])
             assert not differing(*weights)
             # Forced words leave some gradients that are all rounding error, which Adam magnifies.
-            alone = one.learners.first(lambda own: own.network_weights())
+            alone = one.learner_group.first(lambda own: own.network_weights())
             torch.testing.assert_close(weights[0], alone, atol=1e-4 if extras else 1e-5, rtol=0)
 
             sockets = [each for child in psutil.Process().children(True) for each in listening(child)]
@@ -173,7 +173,7 @@ def test_nothing_starts_a_cluster_with_rays_defaults(few):
         with (
             patch("ray._private.auto_init_hook.enable_auto_connect", True),
             pytest.raises(UserError, match="local_cluster"),
-            running(quick_recipe("classify", few, **{"hardware.learners": 2})),
+            open_algorithm(quick_recipe("classify", few, **{"hardware.learners": 2})),
         ):
             pass
 

@@ -3,7 +3,7 @@ import pytest
 from thoraxrl.errors import UserError
 from thoraxrl.files import read_text
 from thoraxrl.runs.config import PRESETS, make_recipe
-from thoraxrl.runs.folder import RunFolder
+from thoraxrl.storage.run_folder import RunFolder
 
 
 @pytest.mark.parametrize("preset", PRESETS)

@@ -27,10 +27,10 @@ from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.metrics import java_meteor
 from thoraxrl.metrics.bootstrap import interval, resample, shuffles
 from thoraxrl.metrics.constant import best_constant_report
-from thoraxrl.metrics.label_scores import Answers, LabelScores
+from thoraxrl.metrics.label_scores import LabelScores, Predictions
 from thoraxrl.metrics.reports import score_reports
-from thoraxrl.policies.model_files import load_model
-from thoraxrl.runs.remarks import collapse_warnings
+from thoraxrl.runs.logs import collapse_warnings
+from thoraxrl.storage.model import load_model
 
 on_learnt_runs = pytest.mark.xdist_group("learnt")
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
@@ -41,7 +41,9 @@ def test_label_scores_equal_scikit_learn_under_any_weights():
     targets, weights = random.integers(-1, 2, (200, 2)), random.integers(3, size=200)
     targets[:, 1] = 0
     probabilities = (0.7 * random.random((200, 2)) + 0.2 * (targets > 0)).round(1)
-    ours = LabelScores("ab", Answers(probabilities, probabilities > 0.5, -probabilities), targets)(weights[None] * 1.0)
+    ours = LabelScores("ab", Predictions(probabilities, probabilities > 0.5, -probabilities), targets)(
+        weights[None] * 1.0
+    )
     known = targets[:, 0] >= 0
     truth, scores, weighted = targets[known, 0], probabilities[known, 0], {"sample_weight": weights[known]}
     theirs = {
@@ -73,9 +75,9 @@ def test_intervals_resample_patients_and_shuffling_never_returns_a_patients_own_
         resample(patients, {"x": lambda weights: {"mean": weights @ values / weights.sum(1)}})["x"]["mean"]
     )
     assert high - low == pytest.approx(2 * 1.96 * values.std() / 100**0.5, rel=0.12)
-    for deal in shuffles(patients):
-        assert sorted(deal) == list(range(400))
-        assert (deal // 4 != np.arange(400) // 4).all()
+    for permutation in shuffles(patients):
+        assert sorted(permutation) == list(range(400))
+        assert (permutation // 4 != np.arange(400) // 4).all()
 
 
 def test_the_constant_report_is_a_strong_control(shared):
@@ -134,7 +136,7 @@ def test_heat_maps_point_at_the_finding(task, tmp_path):
         if task == "classify":
             heat = label_maps(network, pixels, [0], "logits")[0]
         else:
-            sentences = map(Vocabulary(network.blueprint.vocabulary).encode, sentences_of(tokenise(rows[2][1])))
+            sentences = map(Vocabulary(network.spec.vocabulary).encode, sentences_of(tokenise(rows[2][1])))
             heat = sentence_maps(network, pixels, list(sentences))[1]
         y, x = divmod(heat.argmax(), 32)
         hits.append(4 * (y // 8) + x // 8 == number // 2)

@@ -17,12 +17,12 @@ from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.settings import DataSettings
 from thoraxrl.errors import UserError
 from thoraxrl.metrics.few_shot import draw_episode, episode_accuracy
-from thoraxrl.policies.model_files import load_model
 from thoraxrl.runs.config import make_recipe
-from thoraxrl.runs.folder import RunFolder
-from thoraxrl.runs.search.space import read_search, shipped_searches
-from thoraxrl.runs.session import running
+from thoraxrl.runs.training_run import open_algorithm
+from thoraxrl.search.space import read_search, shipped_searches
 from thoraxrl.settings import flatten
+from thoraxrl.storage.model import load_model
+from thoraxrl.storage.run_folder import RunFolder
 
 SHORT = {
     "report": QUICK["report"] | {"cross_entropy.epochs": 1, "text.max_tokens": 12},
@@ -36,7 +36,7 @@ def nih(tmp_path_factory):
 
 
 def network_of(algorithm):
-    return algorithm.learners.first(lambda learner: learner.network)
+    return algorithm.learner_group.first(lambda learner: learner.network)
 
 
 @pytest.mark.usefixtures("trials_in_this_process")
@@ -100,7 +100,7 @@ def test_every_backbone_takes_a_step(variant, few):
     name = variant.set["backbone.name"]
     assert name == "googlenet" or timm.get_pretrained_cfg(name).has_weights
     changes = {"backbone.name": name, "backbone.options": {}, "images.size": 64, "cross_entropy.batch_size": 1}
-    with running(quick_recipe("report", few, **changes)) as algorithm:
+    with open_algorithm(quick_recipe("report", few, **changes)) as algorithm:
         first = next(network_of(algorithm).backbone.parameters())
         before = first.clone()
         algorithm.training_step()
@@ -117,7 +117,7 @@ def test_the_paper_presets_take_steps_at_full_size(few, task, stages):
         "report": ("swin_bas", 224),
         "classify": ("resnet50", 512),
     }[task]
-    with running(recipe) as algorithm:
+    with open_algorithm(recipe) as algorithm:
         for stage in range(2):
             algorithm.progress.stage, algorithm.progress.epoch_sums = stage, {}
             algorithm.training_step()
@@ -131,10 +131,13 @@ def test_init_from_matches_labels_and_priors_by_name(runs, nih, capsys):
         "classifier.layers": 3,
     }
     old = load_model(runs["classify"]).network
-    with running(quick_recipe("classify", nih, **changes)) as algorithm:
-        new, account = network_of(algorithm), " ".join(algorithm.learners.first(lambda own: own.policy.inheritance))
+    with open_algorithm(quick_recipe("classify", nih, **changes)) as algorithm:
+        new, account = (
+            network_of(algorithm),
+            " ".join(algorithm.learner_group.first(lambda own: own.policy.inheritance)),
+        )
         views = Views(torch.randint(256, (2, 32, 32)), [1, 1])
-        columns = [new.blueprint.labels.index(label) for label in old.blueprint.labels]
+        columns = [new.spec.labels.index(label) for label in old.spec.labels]
         torch.testing.assert_close(new.eval()(views).logits[:, [2, 1]][..., columns], old(views).logits[:, 1:])
     assert "Partly carried over: diagnostic." in account
     assert "4 of 14 were matched by name. New: Atelectasis" in account
@@ -147,7 +150,7 @@ def test_rl_only_fine_tuning_takes_the_network_of_the_earlier_run(cli, runs, own
     assert "New: basal." in account
     assert "Dropped: costophrenic." in account
     old, new = load_model(runs["report"]).network, load_model(tmp_path / "run").network
-    rows = [network.embedding.weight[network.blueprint.vocabulary.index("blunts")] for network in (old, new)]
+    rows = [network.embedding.weight[network.spec.vocabulary.index("blunts")] for network in (old, new)]
     torch.testing.assert_close(*rows)
     with pytest.raises(UserError, match="no weights that fit"):
         thoraxrl.train("classify", own, out=tmp_path / "unfit", preset="tiny", init_from=runs["report"])
@@ -164,9 +167,9 @@ def test_a_classifier_guides_the_writer(learnt, many, tmp_path):
     assert not differing(writer.backbone.state_dict(), classifier.backbone.state_dict())
     assert thoraxrl.evaluate(tmp_path / "run")["metrics"]["finding_f1"] > 0.8
     views = Views(torch.zeros(1, 64, 64), [1])
-    before = writer.look(views)[0].values
+    before = writer.encode_images(views)[0].values
     writer.guide.team.heads[0].bias.data += 20
-    assert not writer.look(views)[0].values.allclose(before)
+    assert not writer.encode_images(views)[0].values.allclose(before)
 
 
 def test_parts_shares_and_unseen_labels(nih):

@@ -7,19 +7,19 @@ import pytest
 import torch
 from support import quick_recipe
 
-from thoraxrl.agents.caller import CALLED, FINDINGS
-from thoraxrl.agents.decoding import beam_search, sample
-from thoraxrl.agents.prefixes import Reports
-from thoraxrl.agents.settings import DecodingSettings, WriterBlueprint
+from thoraxrl.agents.settings import DecodingSettings, WriterSpec
 from thoraxrl.agents.views import Views
-from thoraxrl.agents.writer import build_writer
+from thoraxrl.agents.writer.base import build_writer
+from thoraxrl.agents.writer.decoding import beam_search, sample
+from thoraxrl.agents.writer.findings import FINDING_COLUMNS, FINDINGS
+from thoraxrl.agents.writer.prefixes import Reports
 from thoraxrl.data.settings import TextSettings
 from thoraxrl.data.studies import Study
 from thoraxrl.data.text import sentences_of, tokenise
 from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.metrics.coherence import faults
 from thoraxrl.metrics.findings.rules import RuleLabeller
-from thoraxrl.policies.report.sentences import usable_sentences
+from thoraxrl.tasks.report.sentences import allowed_sentences
 
 REPORTS = [
     *["The heart is normal. The lungs are clear. No effusion or pneumothorax. No XXXX of edema."] * 2,
@@ -33,15 +33,15 @@ CALLS = [[], ["Cardiomegaly"], ["Atelectasis", "Pleural Effusion"], ["Cardiomega
 
 def usable(reports):
     studies = [Study(str(number), str(number), (), report=report) for number, report in enumerate(reports)]
-    return usable_sentences(studies, TextSettings(), VOCABULARY.words, RuleLabeller())
+    return allowed_sentences(studies, TextSettings(), VOCABULARY.words, RuleLabeller())
 
 
 def writer_and_encoded(max_tokens):
     recipe = quick_recipe("report", None, **{"text.max_tokens": max_tokens})
-    values = recipe.model_dump(include=set(WriterBlueprint.model_fields))
+    values = recipe.model_dump(include=set(WriterSpec.model_fields))
     torch.manual_seed(0)
-    writer = build_writer(WriterBlueprint(**values, vocabulary=VOCABULARY.words, sentences=usable(REPORTS)), False)
-    return writer.eval(), writer.look(Views(torch.randint(256, (len(CALLS), 32, 32)), [1] * len(CALLS)))
+    writer = build_writer(WriterSpec(**values, vocabulary=VOCABULARY.words, sentences=usable(REPORTS)), False)
+    return writer.eval(), writer.encode_images(Views(torch.randint(256, (len(CALLS), 32, 32)), [1] * len(CALLS)))
 
 
 def as_tensor(calls):
@@ -50,7 +50,7 @@ def as_tensor(calls):
 
 @pytest.fixture(params=[{"cpu"}, set()], ids=["compacting", "fixed shapes, as on a GPU"])
 def either_way(request, monkeypatch):
-    monkeypatch.setattr("thoraxrl.agents.writer.COMPACTING_DEVICES", request.param)
+    monkeypatch.setattr("thoraxrl.agents.writer.base.COMPACTING_DEVICES", request.param)
 
 
 def test_sentences_must_recur_and_hold_no_redaction_and_a_rare_finding_is_said_plainly():
@@ -63,14 +63,14 @@ def test_sentences_must_recur_and_hold_no_redaction_and_a_rare_finding_is_said_p
 @pytest.mark.usefixtures("either_way")
 def test_samples_and_beams_name_exactly_the_calls_in_known_sentences():
     (writer, encoded), calls = writer_and_encoded(60), as_tensor(CALLS)
-    known = {tuple(each.text.split()) for each in writer.blueprint.sentences}
+    known = {tuple(each.text.split()) for each in writer.spec.sentences}
     sampled = sample(writer, encoded, np.random.default_rng(0).random((len(CALLS), 40, 60)), calls)
     searched = beam_search(writer, encoded, len(CALLS), DecodingSettings(beams=30, length_penalty=1), calls)
     for study, wanted in zip(np.concatenate([sampled.tokens, searched.tokens], axis=1), calls.tolist(), strict=True):
         reports = [VOCABULARY.decode(tokens) for tokens in study]
         assert len(set(map(tuple, reports))) > 5
         assert all(not faults(words) and known.issuperset(sentences_of(words)) for words in reports)
-        assert (RuleLabeller().named([" ".join(words) for words in reports])[:, CALLED] == wanted).all()
+        assert (RuleLabeller().named([" ".join(words) for words in reports])[:, FINDING_COLUMNS] == wanted).all()
 
 
 @pytest.mark.parametrize("calls", [None, as_tensor([["Fracture"]] * len(CALLS))], ids=["no caller", "no words for it"])

@@ -8,7 +8,7 @@ import thoraxrl
 from thoraxrl.data.phantoms import FINDINGS
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.text import tokenise
-from thoraxrl.runs.session import running
+from thoraxrl.runs.training_run import open_algorithm
 
 TD_ALONE = {**SMALL, "priors.epochs": 0, "td.supervised_weight": 0, "select_by": "q_mean_auc"}
 
@@ -21,7 +21,9 @@ def test_td_alone_learns_the_phantoms(many, tmp_path):
 
 
 def test_negated_rewards_teach_the_opposite(many):
-    with running(quick_recipe("classify", many, **TD_ALONE, **{"env.id": "stand_ins:NegatedRewards"})) as algorithm:
+    with open_algorithm(
+        quick_recipe("classify", many, **TD_ALONE, **{"env.id": "stand_ins:NegatedRewards"})
+    ) as algorithm:
         while not algorithm.finished:
             result = algorithm.train()
     assert result["validation"]["q_mean_auc"] < 0.3
@@ -31,9 +33,9 @@ def test_negated_rewards_teach_the_opposite(many):
 @pytest.mark.parametrize(("env", "moves"), [("stand_ins:ConstantReward", False), (None, True)])
 def test_a_constant_reward_gives_zero_policy_gradient(few, baseline, env, moves):
     changes = {"env.id": env, "cross_entropy.epochs": 0, "policy_gradient.baseline": baseline}
-    with running(quick_recipe("report", few, **changes)) as algorithm:
+    with open_algorithm(quick_recipe("report", few, **changes)) as algorithm:
         algorithm.training_step()
-        gradients = algorithm.learners.first(lambda learner: [each.grad for each in learner.network.parameters()])
+        gradients = algorithm.learner_group.first(lambda learner: [each.grad for each in learner.network.parameters()])
     assert any(gradient.any() for gradient in gradients) == moves
 
 
@@ -42,7 +44,7 @@ def test_a_reward_for_one_word_raises_its_frequency(few):
         reward = {"weights": {"bleu_4": 0, "meteor": 0, "rouge_l": 0, "stand_ins:WordReward": 1}}
         reward["options"] = {"stand_ins:WordReward": {"word": word}}
         stage = {"epochs": 5, "learning_rate": 3e-3}
-        with running(quick_recipe("report", few, reward=reward, policy_gradient=stage)) as algorithm:
+        with open_algorithm(quick_recipe("report", few, reward=reward, policy_gradient=stage)) as algorithm:
             results = [algorithm.train() for _ in range(7)]
         return results[2]["train"]["reward"], results[-1]["train"]["reward"]
 

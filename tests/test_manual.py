@@ -14,7 +14,7 @@ import yaml
 from support import BIN, QUICK, ROOT, as_flags, history, manual_commands, shell
 
 import thoraxrl
-from thoraxrl.runs.search.folder import SearchFolder
+from thoraxrl.storage.search_folder import SearchFolder
 
 SMALLER = """#!/usr/bin/env bash
 case "$*" in

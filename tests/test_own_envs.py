@@ -13,7 +13,7 @@ from thoraxrl.envs import CLASSIFY_ENV_ID, REPORT_ENV_ID
 from thoraxrl.envs.classify import ClassificationEnv, judge_calls
 from thoraxrl.envs.report import ReportEnv
 from thoraxrl.errors import UserError
-from thoraxrl.runs.session import running
+from thoraxrl.runs.training_run import open_algorithm
 
 ID = "Own-v0"
 
@@ -44,7 +44,7 @@ def test_an_empty_report_is_never_the_best(few, term, reward):
 
 def test_a_reward_runs_in_validation_as_in_training(few):
     changes = {"hardware.precision": "bfloat16", "cross_entropy.epochs": 0, "text.max_tokens": 4, "data.limit": 8}
-    with running(quick_recipe("report", few, **changes, reward=only("stand_ins:TorchReward"))) as algorithm:
+    with open_algorithm(quick_recipe("report", few, **changes, reward=only("stand_ins:TorchReward"))) as algorithm:
         result = algorithm.train()
     assert result["validation"]["reward"] == pytest.approx(1.001, abs=1e-6)
 
@@ -66,7 +66,7 @@ def test_a_time_limit_takes_no_study_out_of_the_scores(register, few, tmp_path, 
 
 def test_a_time_limit_takes_no_study_out_of_an_epoch(register, few):
     changes = register(ClassificationEnv, max_episode_steps=2)
-    with running(quick_recipe("classify", few, **changes, episode_length=4)) as algorithm:
+    with open_algorithm(quick_recipe("classify", few, **changes, episode_length=4)) as algorithm:
         assert [sum(len(key.options["studies"][:2]) for key in keys) for keys in algorithm.epoch_batches()] == [
             16,
             16,
@@ -97,7 +97,10 @@ def test_registered_arguments_hold_but_for_the_split(register, few, tmp_path):
 
 def test_normalised_rewards_do_not_adapt_in_validation(register, few):
     changes = register(ClassificationEnv, additional_wrappers=wrapper("NormalizeReward"))
-    with running(quick_recipe("classify", few, **changes)) as wrapped, running(quick_recipe("classify", few)) as plain:
+    with (
+        open_algorithm(quick_recipe("classify", few, **changes)) as wrapped,
+        open_algorithm(quick_recipe("classify", few)) as plain,
+    ):
         assert [wrapped.evaluate()["reward"] for _ in "ab"] == pytest.approx([plain.evaluate()["reward"]] * 2)
     assert thoraxrl.check("environment", ID)["problems"] == []
 

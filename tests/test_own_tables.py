@@ -106,7 +106,7 @@ def test_a_table_in_a_folder_of_annotations_finds_its_images(tmp_path):
 
 
 def test_neither_a_title_nor_a_row_that_says_frontal_is_the_header(table):
-    (path := table(Mass=[1])).write_text("Subject:,Audit,2021\n" + path.read_text())
+    (path := table(Mass=[1])).write_text("EvaluationSetup:,Audit,2021\n" + path.read_text())
     assert labels_of(path) == [{"Mass": 1}] * 6
     path = table(side=["Frontal"], patient=[1], report=["Clear."])
     path.write_text(path.read_text().replace("image,", "picture,").replace(",1,", ",p,"))

@@ -10,17 +10,17 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from support import differing, quick_recipe
 
 from thoraxrl.agents.views import Views
-from thoraxrl.policies.augment import augment
 from thoraxrl.policies.classify.exploration import choose_calls, epsilon_at
 from thoraxrl.policies.classify.losses import asymmetric_loss, temporal_difference_loss
-from thoraxrl.policies.learner import Work
-from thoraxrl.policies.report.losses import advantages, evened
-from thoraxrl.policies.settings import AugmentSettings
-from thoraxrl.runs.session import running
+from thoraxrl.policies.learner import UpdateRequest
+from thoraxrl.policies.report.losses import advantages, normalise_advantages
+from thoraxrl.recipes.settings import AugmentSettings
+from thoraxrl.runs.training_run import open_algorithm
+from thoraxrl.tasks.augment import augment
 
 
 def learner_of(algorithm):
-    return algorithm.learners.first(lambda learner: learner)
+    return algorithm.learner_group.first(lambda learner: learner)
 
 
 def count_backbone_images(learner):
@@ -34,7 +34,7 @@ def test_advantages():
     rewards = np.array([[1.0, 2.0, 6.0]])
     assert advantages(rewards, "greedy").tolist() == [[-5, -4]]
     assert advantages(rewards, "leave_one_out").tolist() == [[-3, -1.5, 4.5]]
-    assert evened(np.array([[-50.0, 50], [-1, 1], [0, 0]])) == pytest.approx(
+    assert normalise_advantages(np.array([[-50.0, 50], [-1, 1], [0, 0]])) == pytest.approx(
         np.array([[-1, 1], [-1, 1], [0, 0]]), abs=0.01
     )
 
@@ -72,7 +72,7 @@ def test_a_study_is_augmented_the_same_in_any_batch(kind):
 
 @pytest.mark.parametrize("task", ["report", "classify"])
 def test_it_is_an_rllib_algorithm_and_one_learner_starts_no_cluster(few, task):
-    with patch.object(ray, "init", side_effect=AssertionError), running(quick_recipe(task, few)) as algorithm:
+    with patch.object(ray, "init", side_effect=AssertionError), open_algorithm(quick_recipe(task, few)) as algorithm:
         assert isinstance(algorithm, Algorithm)
         assert algorithm.train()["training_iteration"] == 1
         learner = learner_of(algorithm)
@@ -83,16 +83,16 @@ def test_it_is_an_rllib_algorithm_and_one_learner_starts_no_cluster(few, task):
 
 def test_a_policy_gradient_step_passes_each_view_through_the_backbone_once(few):
     changes = {"cross_entropy.epochs": 0, "policy_gradient.baseline": "greedy", "policy_gradient.batch_size": 35}
-    with running(quick_recipe("report", few, **changes)) as algorithm:
+    with open_algorithm(quick_recipe("report", few, **changes)) as algorithm:
         seen = count_backbone_images(learner_of(algorithm))
         algorithm.training_step()
         assert seen == [sum(len(study.images) for study in algorithm.task.dataset.split("train"))]
 
 
 def test_samples_and_their_gradient_see_the_same_policy(few):
-    with running(quick_recipe("report", few, **{"cross_entropy.epochs": 0, "writer.dropout": 0.5})) as algorithm:
+    with open_algorithm(quick_recipe("report", few, **{"cross_entropy.epochs": 0, "writer.dropout": 0.5})) as algorithm:
         learner, keys = learner_of(algorithm), algorithm.epoch_batches()[0]
-        work = Work("policy_gradient", 0, 1, keys, [None] * len(keys))
+        work = UpdateRequest("policy_gradient", 0, 1, keys, [None] * len(keys))
         assert learner.rollout(work).outputs["logits"].equal(learner.rollout(work).outputs["logits"])
         work = work._replace(stage="cross_entropy")
         assert not learner.rollout(work).outputs["logits"].equal(learner.rollout(work).outputs["logits"])
@@ -100,17 +100,17 @@ def test_samples_and_their_gradient_see_the_same_policy(few):
 
 def test_a_frozen_backbone_runs_once_in_all_and_gives_the_uncached_result(few):
     recipe, results = quick_recipe("report", few, **{"backbone.frozen": True, "seed": 41}), []
-    with running(recipe) as algorithm:
+    with open_algorithm(recipe) as algorithm:
         seen = count_backbone_images(learner_of(algorithm))
         results = [algorithm.train()["train"]["loss"] for _ in range(2)]
         studies = (*algorithm.task.dataset.split("train"), *algorithm.task.dataset.split("validation"))
         assert sum(seen) == sum(len(study.images) for study in studies)
-    with running(quick_recipe("report", few, **{"cross_entropy.backbone_factor": 0, "seed": 41})) as algorithm:
+    with open_algorithm(quick_recipe("report", few, **{"cross_entropy.backbone_factor": 0, "seed": 41})) as algorithm:
         assert [algorithm.train()["train"]["loss"] for _ in range(2)] == pytest.approx(results, rel=1e-4)
 
 
 def test_the_priors_stage_leaves_the_diagnostic_agent_alone(few):
-    with running(quick_recipe("classify", few)) as algorithm:
+    with open_algorithm(quick_recipe("classify", few)) as algorithm:
         before = learner_of(algorithm).network_weights()
         algorithm.train()
         changed = differing(before, learner_of(algorithm).network_weights())
@@ -121,7 +121,7 @@ def test_the_priors_stage_leaves_the_diagnostic_agent_alone(few):
 
 def test_replay_repeats_old_calls_and_the_target_network_lags(few):
     changes = {"priors.epochs": 0, "td.target_every": 2, "td.replay_capacity": 12}
-    with running(quick_recipe("classify", few, **changes)) as algorithm:
+    with open_algorithm(quick_recipe("classify", few, **changes)) as algorithm:
         learner = learner_of(algorithm)
         team, target = learner.network.team, learner.policy.target
         states = []
@@ -131,17 +131,17 @@ def test_replay_repeats_old_calls_and_the_target_network_lags(few):
             assert not differing(target.state_dict(), states[0 if len(states) < 3 else 2])
         assert len(algorithm.replay) == 12
         (past,) = algorithm.replay.sample(1, np.random.default_rng(0))
-        rollout = learner.rollout(Work("td", 5, 6, [past.key], [past._replace(rewards=3 * past.rewards)]))
+        rollout = learner.rollout(UpdateRequest("td", 5, 6, [past.key], [past._replace(rewards=3 * past.rewards)]))
         assert np.array_equal(rollout.batch["calls"], past.calls)
         assert np.array_equal(rollout.batch["rewards"], 3 * past.rewards)
         assert rollout.experiences == []
 
 
 def test_the_td_target_is_the_value_of_the_next_study(few):
-    with running(quick_recipe("classify", few, **{"priors.epochs": 0, "episode_length": 3})) as algorithm:
+    with open_algorithm(quick_recipe("classify", few, **{"priors.epochs": 0, "episode_length": 3})) as algorithm:
         learner, keys = learner_of(algorithm), algorithm.epoch_batches()[-1]
         assert [len(key.options["studies"]) for key in keys][-2:] == [3, 2]
-        rollout = learner.rollout(Work("td", 0, 1, keys, [None] * len(keys)))
+        rollout = learner.rollout(UpdateRequest("td", 0, 1, keys, [None] * len(keys)))
         rows, values = len(keys), rollout.outputs["q_values"].amax(-1).detach()
         torch.testing.assert_close(rollout.batch["next_values"][:rows], values[rows : 2 * rows])
         torch.testing.assert_close(rollout.batch["next_values"][rows : 2 * rows - 1], values[2 * rows :])

@@ -6,24 +6,24 @@ import torch
 from support import QUICK, differing, history, last_state, quick_recipe
 
 import thoraxrl
-from thoraxrl.agents.backbone import Backbone
+from thoraxrl.agents.backbones.backbone import Backbone
 from thoraxrl.agents.heat_maps import sentence_maps
-from thoraxrl.agents.regions import RegionalProbe, region_means
-from thoraxrl.agents.settings import Blueprint
+from thoraxrl.agents.probe import RegionalProbe, region_means
+from thoraxrl.agents.settings import ModelSpec
 from thoraxrl.agents.views import Views
 from thoraxrl.data.images import decode_images
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.errors import UserError
 from thoraxrl.metrics.labels import auc_per_label
-from thoraxrl.policies.augment import augment
-from thoraxrl.policies.learner import Work
-from thoraxrl.policies.model_files import load_model
-from thoraxrl.policies.observing import observe
-from thoraxrl.policies.settings import AugmentSettings
+from thoraxrl.policies.learner import UpdateRequest
+from thoraxrl.recipes.settings import AugmentSettings
 from thoraxrl.runs.config import make_recipe
-from thoraxrl.runs.folder import RunFolder
-from thoraxrl.runs.session import Session, running
+from thoraxrl.runs.training_run import TrainingRun, open_algorithm
+from thoraxrl.storage.model import load_model
+from thoraxrl.storage.run_folder import RunFolder
+from thoraxrl.tasks.augment import augment
+from thoraxrl.tasks.observing import observe
 
 OFFLINE = {"backbone.pretrained": False, "images.size": 64, "hardware.precision": "float32"}
 SURVEYED = {"backbone.standardise": True, "backbone.frozen": True}
@@ -31,11 +31,11 @@ SURVEYED = {"backbone.standardise": True, "backbone.frozen": True}
 
 def backbone(name, **settings):
     values = {"images": {"size": 64}, "backbone": {"name": name, "pretrained": False, **settings}}
-    return Backbone(Blueprint.parse(values), True)
+    return Backbone(ModelSpec.parse(values), True)
 
 
 def learner_of(algorithm):
-    return algorithm.learners.first(lambda learner: learner)
+    return algorithm.learner_group.first(lambda learner: learner)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_one_view_keeps_the_first_of_a_share_of_the_studies():
 
 
 def test_the_survey_centres_features_and_biases_and_leaves_inherited_ones(few, many, tmp_path):
-    with running(quick_recipe("classify", few, **SURVEYED, episode_length=1)) as algorithm:
+    with open_algorithm(quick_recipe("classify", few, **SURVEYED, episode_length=1)) as algorithm:
         learner = learner_of(algorithm)
         observations, infos = learner.envs.reset([key for keys in algorithm.epoch_batches() for key in keys])
         features = learner.network.backbone(observe(learner.envs, observations, learner.compute)).data
@@ -115,7 +115,7 @@ def test_the_survey_centres_features_and_biases_and_leaves_inherited_ones(few, m
         prevalence = np.mean([info["targets"] for info in infos], axis=0)
         assert learner.network.team.heads[0].bias[:, 0].sigmoid().tolist() == pytest.approx(prevalence, abs=0.02)
     thoraxrl.train("classify", few, out=tmp_path, preset="tiny", set=QUICK["classify"] | SURVEYED)
-    with running(quick_recipe("classify", many, **SURVEYED, **{"init_from.run": str(tmp_path)})) as algorithm:
+    with open_algorithm(quick_recipe("classify", many, **SURVEYED, **{"init_from.run": str(tmp_path)})) as algorithm:
         assert not differing(learner_of(algorithm).network_weights(), load_model(tmp_path).network.state_dict())
 
 
@@ -124,13 +124,13 @@ def test_a_probe_is_inherited_only_with_the_features_that_it_was_fitted_to(few, 
     thoraxrl.train("classify", few, out=tmp_path, preset="tiny", set=QUICK["classify"] | settings)
     for grid, studies in ((None, 70), (2, 35)):
         recipe = quick_recipe("classify", few, **settings, **{"init_from.run": str(tmp_path), "backbone.grid": grid})
-        with running(recipe) as algorithm:
+        with open_algorithm(recipe) as algorithm:
             assert learner_of(algorithm).network.probe.studies_seen.tolist() == [studies] * 4
 
 
 def test_the_probe_has_its_share_in_use_none_in_training_and_follows_a_moving_backbone(few):
     def trained(share):
-        with running(quick_recipe("classify", few, **{"classifier.probe_share": share})) as algorithm:
+        with open_algorithm(quick_recipe("classify", few, **{"classifier.probe_share": share})) as algorithm:
             before = learner_of(algorithm).network_weights()
             losses = [algorithm.train()["train"]["loss"] for _ in range(2)]
             return learner_of(algorithm).network.eval(), before, losses
@@ -147,9 +147,9 @@ def test_the_probe_has_its_share_in_use_none_in_training_and_follows_a_moving_ba
 def test_a_reference_teaches_only_where_it_agrees_with_the_calls(few):
     stage = {"cross_entropy_weight": 0.5, "cross_entropy_end": 0.25}
     changes = {"writer.calls_findings": True, "cross_entropy.epochs": 0, "decoding.finding_threshold": 0.5}
-    with running(quick_recipe("report", few, **changes, policy_gradient=stage)) as algorithm:
+    with open_algorithm(quick_recipe("report", few, **changes, policy_gradient=stage)) as algorithm:
         keys = algorithm.epoch_batches()[0]
-        batch = learner_of(algorithm).rollout(Work("policy_gradient", 1, 2, keys, [None] * len(keys))).batch
+        batch = learner_of(algorithm).rollout(UpdateRequest("policy_gradient", 1, 2, keys, [None] * len(keys))).batch
     weights = torch.zeros(batch["reports"].studies, batch["reports"].tries)
     weights.view(-1)[batch["reports"].report_of_token] = batch["weights"]
     agreed = (batch["calls"] == batch["findings"]).all(1)
@@ -169,12 +169,10 @@ def test_the_cpu_writer_says_what_it_calls_from_one_view_too(many, tmp_path):
     ill = next(study for study in studies if "Cardiomegaly" in study.labels)
     words = [["the", "heart", "is", "enlarged", "."]]
     network, pixels = load_model(tmp_path).network, torch.from_numpy(decode_images(ill.images[:1], 64))
-    (heat,) = sentence_maps(network, pixels, list(map(Vocabulary(network.blueprint.vocabulary).encode, words)))[0]
+    (heat,) = sentence_maps(network, pixels, list(map(Vocabulary(network.spec.vocabulary).encode, words)))[0]
     network.output.weight.data.zero_()  # The map is the call's, whatever the decoder thinks.
     assert heat.max() == 1
-    assert (
-        sentence_maps(network, pixels, list(map(Vocabulary(network.blueprint.vocabulary).encode, words))) == heat
-    ).all()
+    assert (sentence_maps(network, pixels, list(map(Vocabulary(network.spec.vocabulary).encode, words))) == heat).all()
     enlarged = ["enlarged" in writer.predict(study.images[0])[0]["report"] for study in studies]
     assert np.mean([said == ("Cardiomegaly" in s.labels) for said, s in zip(enlarged, studies, strict=True)]) > 0.85
 
@@ -188,8 +186,8 @@ def test_a_recipe_resumes_bit_for_bit(few, tmp_path, preset, task, stages):
     settings |= {"images.size": 32, "data.limit": 8} | ({"text.max_tokens": 32} if task == "report" else {})
     thoraxrl.train(task, few, out=tmp_path / "calm", preset=preset, set=settings)
     (tmp_path / "cut").mkdir()
-    with running(recipe := make_recipe(task, few, preset, set=settings)) as algorithm:
-        session = Session(algorithm, RunFolder(tmp_path / "cut"), recipe)
+    with open_algorithm(recipe := make_recipe(task, few, preset, set=settings)) as algorithm:
+        session = TrainingRun(algorithm, RunFolder(tmp_path / "cut"), recipe)
         session.train_epoch()
         session.train_epoch()
     thoraxrl.train(task, few, out=tmp_path / "cut", resume=True)

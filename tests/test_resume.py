@@ -13,8 +13,8 @@ from support import QUICK, annotation_of, differing, flipped_bit, history, last_
 
 import thoraxrl
 from thoraxrl.errors import TrainingError, UserError
-from thoraxrl.runs.folder import RunFolder
-from thoraxrl.runs.session import running
+from thoraxrl.runs.training_run import open_algorithm
+from thoraxrl.storage.run_folder import RunFolder
 
 EVERY_UPDATE = {"checkpoints.every_seconds": 0}
 LONG = {
@@ -123,24 +123,24 @@ def test_resuming_with_other_data_or_another_architecture_is_refused(own, runs, 
 
 
 def test_a_finished_checkpoint_goes_on_under_a_recipe_with_more_epochs(few, tmp_path):
-    with running(quick_recipe("report", few, **{"policy_gradient.epochs": 0})) as algorithm:
+    with open_algorithm(quick_recipe("report", few, **{"policy_gradient.epochs": 0})) as algorithm:
         assert [algorithm.train()["done"] for _ in range(2)] == [False, True]
         algorithm.save_to_path(tmp_path)
-    with running(quick_recipe("report", few)) as algorithm:
+    with open_algorithm(quick_recipe("report", few)) as algorithm:
         algorithm.restore_from_path(tmp_path)
         assert algorithm.train()["stage"] == "policy_gradient"
 
 
 def test_a_restored_algorithm_obeys_its_own_recipe_and_refuses_another_network(few, tmp_path):
-    with running(quick_recipe("report", few)) as algorithm:
+    with open_algorithm(quick_recipe("report", few)) as algorithm:
         algorithm.training_step()
         algorithm.save_to_path(tmp_path)
     faster = {"cross_entropy": {"learning_rate": 0.5, "schedule": "constant"}}
-    with running(quick_recipe("report", few, **faster)) as algorithm:
+    with open_algorithm(quick_recipe("report", few, **faster)) as algorithm:
         algorithm.restore_from_path(tmp_path)
         algorithm.training_step()
-        assert algorithm.learners.first(lambda learner: learner.optimiser.adam.param_groups[0]["lr"]) == 0.5
-    with running(quick_recipe("report", few, **{"writer.memory_slots": 1})) as algorithm:
+        assert algorithm.learner_group.first(lambda learner: learner.optimiser.adam.param_groups[0]["lr"]) == 0.5
+    with open_algorithm(quick_recipe("report", few, **{"writer.memory_slots": 1})) as algorithm:
         with pytest.raises(UserError, match=r"writer\.memory_slots was 3 and is now 1"):
             algorithm.restore_from_path(tmp_path)
         assert algorithm.progress.updates == 0

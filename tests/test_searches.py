@@ -19,8 +19,8 @@ import thoraxrl
 from thoraxrl.envs.report import ReportEnv
 from thoraxrl.errors import TrainingError, UserError
 from thoraxrl.runs.cluster import local_cluster
-from thoraxrl.runs.search.folder import SearchFolder
-from thoraxrl.runs.search.space import Search
+from thoraxrl.search.space import Search
+from thoraxrl.storage.search_folder import SearchFolder
 
 
 def search_file(tmp_path, task="classify", **values):

@@ -10,20 +10,21 @@ from thoraxrl import envs
 from thoraxrl.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
-    from thoraxrl.runs.check import check
-    from thoraxrl.runs.compare import compare
-    from thoraxrl.runs.cost import cost
-    from thoraxrl.runs.demo import demo
-    from thoraxrl.runs.download import download
-    from thoraxrl.runs.evaluate import evaluate
-    from thoraxrl.runs.few_shot import few_shot
-    from thoraxrl.runs.inspect import inspect
-    from thoraxrl.runs.label import label
-    from thoraxrl.runs.predict import load, predict
-    from thoraxrl.runs.prepare import prepare
-    from thoraxrl.runs.score import score
-    from thoraxrl.runs.train import train
-    from thoraxrl.runs.tune import tune
+    from thoraxrl.commands.check import check
+    from thoraxrl.commands.compare import compare
+    from thoraxrl.commands.cost import cost
+    from thoraxrl.commands.demo import demo
+    from thoraxrl.commands.download import download
+    from thoraxrl.commands.evaluate import evaluate
+    from thoraxrl.commands.few_shot import few_shot
+    from thoraxrl.commands.inspect import inspect
+    from thoraxrl.commands.label import label
+    from thoraxrl.commands.load import load
+    from thoraxrl.commands.predict import predict
+    from thoraxrl.commands.prepare import prepare
+    from thoraxrl.commands.score import score
+    from thoraxrl.commands.train import train
+    from thoraxrl.commands.tune import tune
 
 __version__ = "0.3.0"
 __all__ = [
@@ -52,4 +53,4 @@ def __getattr__(name: str) -> Any:
     """Import a command when it is first used: torch and Ray take seconds, and not all commands need them."""
     if name not in __all__:
         raise AttributeError(f"module 'thoraxrl' has no attribute '{name}'")
-    return getattr(import_module(f"thoraxrl.runs.{'predict' if name == 'load' else name}"), name)
+    return getattr(import_module(f"thoraxrl.commands.{name}"), name)

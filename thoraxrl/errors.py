@@ -13,6 +13,10 @@ class TrainingError(Exception):
     """Training began and cannot go on."""
 
 
+class LearnerLostError(TrainingError):
+    """A learner's process or node has gone. Unlike other errors, starting again can cure it."""
+
+
 def cause_of(error: BaseException) -> str:
     """Our own errors say it all. Another is named with the line that raised it, outside any library."""
     if isinstance(error, UserError | TrainingError):

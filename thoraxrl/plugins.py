@@ -35,7 +35,7 @@ BUILT_IN = {
         "rouge_l": "thoraxrl.envs.rewards:RougeL",
     },
     "priors": {"semantic": "thoraxrl.agents.priors:SemanticAgent", "visual": "thoraxrl.agents.priors:VisualAgent"},
-    "writers": {"memory": "thoraxrl.agents.memory_writer:MemoryWriter"},
+    "writers": {"memory": "thoraxrl.agents.writer.memory_writer:MemoryWriter"},
 }
 
 

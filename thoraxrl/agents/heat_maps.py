@@ -12,11 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from thoraxrl.agents.caller import CALLED, FINDINGS
-from thoraxrl.agents.classifier import MAIN, Classifier
-from thoraxrl.agents.prefixes import Reports
+from thoraxrl.agents.classifier.network import MAIN, Classifier
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer import Writer
+from thoraxrl.agents.writer.findings import FINDING_COLUMNS, FINDINGS
+from thoraxrl.agents.writer.prefixes import Reports
 from thoraxrl.data.text import readable, sentences_of
 from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.metrics.findings.labeller import Labeller
@@ -33,10 +33,10 @@ def finding_maps(
     writer: Writer, pixels: Tensor, words: Sequence[str], labeller: Labeller
 ) -> list[tuple[str, np.ndarray]]:
     """Each sentence of a report that states a finding, and its map. The others have nothing to point at."""
-    sentences, vocabulary = list(sentences_of(words)), Vocabulary(writer.blueprint.vocabulary)
+    sentences, vocabulary = list(sentences_of(words)), Vocabulary(writer.spec.vocabulary)
     if not sentences:
         return []
-    named = labeller.named(list(map(" ".join, sentences)))[:, CALLED].any(1)
+    named = labeller.named(list(map(" ".join, sentences)))[:, FINDING_COLUMNS].any(1)
     # Where the labeller cannot read the report, any sentence may state one.
     if not len(stating := np.flatnonzero(named | ~labeller.reads([" ".join(words)]))):
         return []
@@ -49,20 +49,17 @@ def sentence_maps(writer: Writer, pixels: Tensor, sentences: Sequence[Sequence[i
 
     A sentence that reports a called finding had no choice, so its map is that of the call.
     """
-    vocabulary, asserts = (
-        Vocabulary(writer.blueprint.vocabulary),
-        {s.text: s.asserts for s in writer.blueprint.sentences},
-    )
+    vocabulary, asserts = (Vocabulary(writer.spec.vocabulary), {s.text: s.asserts for s in writer.spec.sentences})
     named = [[FINDINGS.index(name) for name in asserts.get(" ".join(vocabulary.decode(ids)), ())] for ids in sentences]
     tokens = np.tile(np.concatenate(sentences), (STEPS, 1, 1))
     reports = Reports(tokens, np.full((STEPS, 1), tokens.shape[-1]), pixels.device)
     ends = list(accumulate(map(len, sentences)))
 
     def log_probabilities(path: Views) -> Tensor:
-        surprise = F.cross_entropy(writer.logits(writer.encode(path), reports), reports.targets, reduction="none")
-        scores = [-part.sum() for part in surprise.view(STEPS, -1).sum(0).tensor_split(ends[:-1])]
-        if writer.caller is not None:
-            called = writer.caller.probe(path).sum(0)
+        nll = F.cross_entropy(writer.logits(writer.encode(path), reports), reports.targets, reduction="none")
+        scores = [-part.sum() for part in nll.view(STEPS, -1).sum(0).tensor_split(ends[:-1])]
+        if writer.finding_classifier is not None:
+            called = writer.finding_classifier.probe(path).sum(0)
             scores = [called[own].sum() if own else score for own, score in zip(named, scores, strict=True)]
         return torch.stack(scores)
 

@@ -56,7 +56,7 @@ def feed_forward(settings: TransformerSettings) -> nn.Sequential:
     )
 
 
-def learnt_codes(*shape: int) -> nn.Parameter:
+def learnable_embedding(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.randn(shape) * 0.02)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from thoraxrl.agents.layers import learnt_codes
+from thoraxrl.agents.layers import learnable_embedding
 from thoraxrl.agents.views import Views
 
 
@@ -36,7 +36,7 @@ class SemanticAgent(PriorAgent):
     def __init__(self, width: int, labels: int) -> None:
         super().__init__(width, labels)
         self.summary = nn.Sequential(nn.Linear(width, width), nn.GELU())
-        self.label_embeddings = learnt_codes(labels, width)
+        self.label_embeddings = learnable_embedding(labels, width)
         self.label_gates = nn.Parameter(torch.randn(labels, width))
 
     def forward(self, state: Views) -> Advice:

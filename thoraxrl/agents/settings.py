@@ -1,6 +1,6 @@
-"""Settings of the networks. A blueprint holds all that is needed to build one, and is saved with it."""
+"""Settings of the networks. A model spec holds all that is needed to build one, and is saved with it."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -92,23 +92,30 @@ class ClassifierSettings(TransformerSettings):
         return self
 
 
-class Blueprint(Settings):
+class ModelSpec(Settings):
+    OUTPUTS: ClassVar[str]
+    """The field that names the network's outputs."""
+    FITTED: ClassVar[tuple[str, ...]] = ()
+    """What is fitted to the validation split, and stored beside it."""
+
     images: ImageSettings
     backbone: BackboneSettings
 
 
-class ClassifierBlueprint(Blueprint):
+class ClassifierSpec(ModelSpec):
+    OUTPUTS, FITTED = "labels", ("head", "slope", "offsets", "thresholds")
+
     classifier: ClassifierSettings
     labels: list[str]
 
 
-class GuideBlueprint(ClassifierBlueprint):
+class GuideSpec(ClassifierSpec):
     head: Literal["logits", "q_gaps"]
     slope: float
     offsets: list[float]
 
 
-class UsableSentence(Settings):
+class AllowedSentence(Settings):
     text: str
     asserts: list[str]
     denies: list[str]
@@ -116,10 +123,12 @@ class UsableSentence(Settings):
     """A report has one sentence at most on each."""
 
 
-class WriterBlueprint(Blueprint):
+class WriterSpec(ModelSpec):
+    OUTPUTS = "vocabulary"
+
     writer: WriterSettings
     decoding: DecodingSettings
     text: TextSettings
     vocabulary: list[str]
-    guide: GuideBlueprint | None = None
-    sentences: list[UsableSentence] = Field([])
+    guide: GuideSpec | None = None
+    sentences: list[AllowedSentence] = Field([])

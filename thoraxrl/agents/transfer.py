@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from thoraxrl.agents.settings import ClassifierBlueprint
+from thoraxrl.agents.settings import ClassifierSpec
 from thoraxrl.data.studies import label_key
 from thoraxrl.errors import UserError, first_few
 
@@ -17,13 +17,13 @@ PARTS = {"all": ("",), "priors": ("backbone.", "team.projection.", "team.priors.
 @torch.no_grad()
 def carry_over(source: Any, target: Any, build: Callable[[Any], Any], parts: str) -> list[str]:
     """Copy what fits into `target`, and return an account of it. `build` makes a network like `target`."""
-    field = "labels" if isinstance(target.blueprint, ClassifierBlueprint) else "vocabulary"
-    new_names, old_names = getattr(target.blueprint, field), getattr(source.blueprint, field, [])
+    field = target.spec.OUTPUTS
+    new_names, old_names = getattr(target.spec, field), getattr(source.spec, field, [])
     key = label_key if field == "labels" else str
     old_places = {key(name): place for place, name in enumerate(old_names)}
     shared = {place: old_places[key(name)] for place, name in enumerate(new_names) if key(name) in old_places}
     # A network with one more name shows which axes run over the names, in a plug-in's weights too.
-    longer = _weights(build(target.blueprint.model_copy(update={field: [*new_names, "one more"]})))
+    longer = _weights(build(target.spec.model_copy(update={field: [*new_names, "one more"]})))
 
     theirs, outcomes = _weights(source), defaultdict(set)
     for name, weight in _weights(target).items():
@@ -51,7 +51,7 @@ def carry_over(source: Any, target: Any, build: Callable[[Any], Any], parts: str
 def _weights(network: Any) -> dict[str, Tensor]:
     """Prior agents go by their names here, because their numbers differ from team to team."""
     weights = network.state_dict()
-    priors = network.blueprint.classifier.priors if isinstance(network.blueprint, ClassifierBlueprint) else []
+    priors = network.spec.classifier.priors if isinstance(network.spec, ClassifierSpec) else []
     renamed = {f"team.priors.{number}.": f"team.priors.{name}:." for number, name in enumerate(priors)}
     renamed |= {f"team.heads.{number + 1}.": f"team.priors.{name}:.heads." for number, name in enumerate(priors)}
     renamed["team.heads.0."] = "team.diagnostic.heads."

@@ -16,6 +16,7 @@ from typer import Argument, Option
 import thoraxrl
 from thoraxrl.cli import show
 from thoraxrl.errors import TrainingError, UserError, first_few
+from thoraxrl.registry import TaskName
 
 app = typer.Typer(
     help="Train chest X-ray report writers and classifiers by reinforcement learning. For research, not for diagnosis.",
@@ -84,7 +85,7 @@ def prepare(
     preset: Preset = None,
     config: Config = None,
     set: Set = None,
-    task: Annotated[Literal["report", "classify"] | None, Option(help="Whose preset sets the image size.")] = None,
+    task: Annotated[TaskName | None, Option(help="Whose preset sets the image size.")] = None,
     as_json: Json = False,
 ) -> None:
     """Build the image cache ahead of training."""
@@ -93,7 +94,7 @@ def prepare(
 
 @app.command()
 def train(
-    task: Annotated[Literal["report", "classify"], Argument(help="What to train.")],
+    task: Annotated[TaskName, Argument(help="What to train.")],
     out: Out,
     data: OptionalData = None,
     preset: Preset = None,
@@ -203,7 +204,7 @@ def few_shot(
 
 @app.command()
 def cost(
-    task: Annotated[Literal["report", "classify"], Argument(help="Whose network.")],
+    task: Annotated[TaskName, Argument(help="Whose network.")],
     preset: Preset = None,
     config: Config = None,
     set: Set = None,

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
 
-from thoraxrl.runs.result_tables import (
+from thoraxrl.html.tables import (
     Table,
     comparison_table,
     cost_table,
@@ -14,6 +14,7 @@ from thoraxrl.runs.result_tables import (
     make_table,
     search_tables,
 )
+from thoraxrl.registry import TASKS
 
 Result = Mapping[str, Any]
 
@@ -52,8 +53,8 @@ def inspection(result: Result) -> None:
     if result["labels"]:
         line()
         table(("label", "positives"), result["labels"].items())
-    for remark in (*(f"Left out: {count} {what}." for what, count in result["skipped"].items()), *result["notes"]):
-        line(remark)
+    for note in (*(f"Left out: {count} {what}." for what, count in result["skipped"].items()), *result["notes"]):
+        line(note)
     problems = result["problems"]
     line(f"\nProblems: {len(problems) or 'none'}")
     for problem in problems[:PROBLEMS_SHOWN]:
@@ -153,8 +154,8 @@ def labels_as_csv(results: Sequence[Result]) -> None:
 
 
 def demo(result: Result) -> None:
-    for task, title in (("report", "Report writer"), ("classify", "Classifier")):
-        line(f"\n== {title} ==")
+    for task, definition in TASKS.items():
+        line(f"\n== {definition.title} ==")
         show_table(next(evaluation_tables(result[task])))
         line(result[task]["verdict"])
     for example in result["examples"]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from thoraxrl.data.sampling import evenly_spaced
 from thoraxrl.data.settings import MOST_TOKENS, USUAL_TOKENS, Protocol, TextSettings
 from thoraxrl.data.studies import Dataset, Study
 from thoraxrl.data.text import tokenise
@@ -25,7 +26,7 @@ class Reference(NamedTuple):
 
 def some_of(studies: Sequence[Study]) -> Sequence[Study]:
     """An even spread of them, large enough to show which sentences are common."""
-    return studies[:: 1 + len(studies) // MOST_REPORTS]
+    return evenly_spaced(studies, MOST_REPORTS)
 
 
 class TrainingText(NamedTuple):

@@ -30,7 +30,7 @@ class Observed(NamedTuple):
     view_counts: list[int]
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     observation: Observation
     reward: float
     terminated: bool
@@ -42,6 +42,13 @@ class Outcome(NamedTuple):
         return self.terminated or self.truncated
 
 
+class EpisodeSummary(NamedTuple):
+    seed: int
+    length: int
+    total_reward: float | None
+    """None where a reference was followed, and no reward was asked for."""
+
+
 class EnvBatch:
     """What passes in or out is copied, since an environment may reuse its arrays or change those that it is given."""
 
@@ -49,6 +56,8 @@ class EnvBatch:
         self._make_env, self._open = make_env, ExitStack()
         self._envs = [self._open.enter_context(make_env())]
         self._keys: Sequence[Key] = ()
+        self._rewards: list[list[float]] = []
+        self._finished: list[EpisodeSummary] = []
 
     def close(self) -> None:
         self._open.close()
@@ -77,31 +86,41 @@ class EnvBatch:
     def reset(self, keys: Sequence[Key]) -> tuple[list[Observation], list[Info]]:
         while len(self._envs) < len(keys):
             self._envs.append(self._open.enter_context(self._make_env()))
-        self._keys = keys
+        self._keys, self._rewards = keys, [[] for _ in keys]
         started = [tuple(map(_copied, self._restart(row))) for row in range(len(keys))]
         return [observation for observation, _ in started], [info for _, info in started]
 
-    def step(self, rows: Sequence[int], actions: np.ndarray) -> list[Outcome]:
+    def step(self, rows: Sequence[int], actions: np.ndarray) -> list[StepResult]:
         steps = (self._envs[row].step(action.copy()) for row, action in zip(rows, actions, strict=True))
-        return [
-            Outcome(_copied(seen), self._finite(reward), over, cut, _copied(info))
+        results = [
+            StepResult(_copied(seen), self._finite(reward), over, cut, _copied(info))
             for seen, reward, over, cut, info in steps
         ]
+        for row, result in zip(rows, results, strict=True):
+            self._rewards[row].append(result.reward)
+            if result.ended:
+                self._finish(row, len(self._rewards[row]), sum(self._rewards[row]))
+        return results
 
     def play(self, tokens: np.ndarray, lengths: np.ndarray) -> Scores:
         """The returns `[episodes, tries]` of whole action sequences `[episodes, tries, steps]`."""
         episodes, tries, steps = tokens.shape
+        places = list(np.ndindex(episodes, tries))
         # A subclass or a wrapper may have changed `step`, so only a class's own `play` can stand in for it.
         if "play" in vars(kind := type(self.env)):
             reports = Texts.from_padded(tokens.reshape(-1, steps), lengths.ravel())
-            envs = [env for env in self._envs[:episodes] for _ in range(tries)]
-            earned = getattr(kind, "play")(envs, reports)  # noqa: B009
-            return np.reshape([self._finite(reward) for reward in earned], (episodes, tries))
-        returns = np.zeros((episodes, tries))
-        for row, attempt in np.ndindex(episodes, tries):
-            self._restart(row)
-            returns[row, attempt] = self._step_through(row, tokens[row, attempt, : lengths[row, attempt]])
-        return returns
+            earned = getattr(kind, "play")([self._envs[row] for row, _ in places], reports)  # noqa: B009
+            played = list(zip(lengths.ravel().tolist(), map(self._finite, earned), strict=True))
+        else:
+            played = [self._step_through(row, tokens[row, n, : lengths[row, n]]) for row, n in places]
+        for (row, _), (length, total) in zip(places, played, strict=True):
+            self._finish(row, length, total)
+        return np.reshape([total for _, total in played], (episodes, tries))
+
+    def take_finished(self) -> list[EpisodeSummary]:
+        """The episodes that have ended since the last call."""
+        finished, self._finished = self._finished, []
+        return finished
 
     def observed(self, observations: Sequence[Observation]) -> Observed:
         views = [seen["images"][seen["views"] > 0] if "views" in seen else seen["images"] for seen in observations]
@@ -115,13 +134,18 @@ class EnvBatch:
             raise TrainingError(f"The environment {self.env} gave a reward that is not finite: {reward}.")
         return reward
 
-    def _step_through(self, row: int, actions: np.ndarray) -> float:
+    def _finish(self, row: int, length: int, total_reward: float) -> None:
+        self._finished.append(EpisodeSummary(self._keys[row].seed, length, total_reward))
+
+    def _step_through(self, row: int, actions: np.ndarray) -> tuple[int, float]:
+        """The episode's length and its return."""
+        self._restart(row)
         total = 0.0
-        for action in actions.tolist():
+        for length, action in enumerate(actions.tolist(), start=1):
             _, reward, terminated, truncated, _ = self._envs[row].step(action)
             total += self._finite(reward)
             if terminated or truncated:
-                return total
+                return length, total
         raise UserError(
             f"{type(self.env.unwrapped).__name__} must end its episode at token 0 or after text.max_tokens tokens."
         )

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from thoraxrl.data.studies import ABSENT, OBSERVATIONS, PRESENT, UNCERTAIN, UNKNOWN, Dataset, Need, Study
 from thoraxrl.envs.base import Info, Observation, StudyEnv, as_dataset, view_spaces
+from thoraxrl.envs.wrappers import REWARDS_SO_FAR
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike
 from thoraxrl.metrics.findings.labeller import make_labeller, unread_message
@@ -88,7 +89,8 @@ class ClassificationEnv(StudyEnv):
 
     ## Reward
     +1 for each right call and -1 for each wrong one; the main agent's mean is returned. `info` holds
-    `label_rewards` `[agents, labels]` and `label_mask`, which is false where a label is ignored.
+    `label_rewards` `[agents, labels]` and `label_mask`, which is false where a label is ignored. In our
+    training, a `gymnasium.RewardWrapper` acts on each of those rewards.
 
     ## Start
     `episode_length` random studies, or `options={"studies": indices}`. Each `info` describes the study
@@ -125,7 +127,7 @@ class ClassificationEnv(StudyEnv):
         self.action_space = call_space(agents, len(self.label_names))
         self.observation_space = spaces.Dict(view_spaces(*self._shape[:2]))
         self._waiting: list[int] = []
-        self._last_verdict = ""
+        self._last_step = ""
 
     @staticmethod
     def needs(dataset: Dataset) -> Need:
@@ -145,7 +147,7 @@ class ClassificationEnv(StudyEnv):
         if np.ndim(studies) != 1 or not len(studies):
             raise ValueError("`studies` must be a list of one index or more")
         self._waiting = [*map(self._checked, studies), self._draw_study()]
-        self._last_verdict = ""
+        self._last_step = ""
         return self._next_study()
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, Info]:
@@ -154,11 +156,12 @@ class ClassificationEnv(StudyEnv):
             raise ValueError(f"the action must be 0s and 1s of shape {self.action_space.shape}")
         if not self._waiting:
             raise RuntimeError("the episode has ended: call reset")
-        reward, verdicts = judge_calls(calls, self._targets())
+        reward, rewards = judge_calls(calls, self._targets())
         if self.render_mode:
-            self._last_verdict = f"Last study: called {self._names(np.atleast_2d(calls)[0])}; reward {reward:+.2f}"
+            self._last_step = f"Last study: called {self._names(np.atleast_2d(calls)[0])}; reward {reward:+.2f}"
         observation, info = self._next_study()
-        return observation, reward, False, not self._waiting, info | verdicts
+        unwrapped = {REWARDS_SO_FAR: (reward, rewards["label_rewards"].copy())}
+        return observation, reward, False, not self._waiting, info | rewards | unwrapped
 
     def _next_study(self) -> tuple[Observation, Info]:
         return self._show(self._waiting.pop(0)), {**self._identity(), "targets": self._targets()}
@@ -170,4 +173,4 @@ class ClassificationEnv(StudyEnv):
         return ", ".join(compress(self.label_names, values == PRESENT)) or "no finding"
 
     def _caption(self) -> str:
-        return f"This study: {self._names(self._targets())}\n{self._last_verdict}".strip()
+        return f"This study: {self._names(self._targets())}\n{self._last_step}".strip()

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from thoraxrl.data.vocabulary import SPECIAL_WORDS
-from thoraxrl.envs.base import Info
+from thoraxrl.envs.base import Info, StudyEnv
 from thoraxrl.envs.classify import call_space
 from thoraxrl.errors import UserError
 
@@ -33,6 +33,13 @@ def check_classification_env(env: gymnasium.Env, image_size: int, agents: int) -
     _require_shape(env, info, "label_mask", (labels,))
     if not (terminated or truncated):
         _require_shape(env, info, "targets", (labels,))
+
+
+def check_held_out(env: gymnasium.Env) -> None:
+    """A factory that does not hand on `split` would have the model validated on its training studies."""
+    shown = env.unwrapped.studies if isinstance(env.unwrapped, StudyEnv) else []
+    duty = "be given the run's `split`. Whatever makes it must take that argument, and hand it on"
+    _require(env, not any(study.split == "train" for study in shown), duty)
 
 
 def check_steady_rewards(env: gymnasium.Env) -> None:

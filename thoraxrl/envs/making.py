@@ -1,7 +1,7 @@
 """Making the environment that the settings name, be it ours or a user's."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -59,22 +59,31 @@ class EnvMaker:
     """Makes copies of one environment.
 
     Of the `offered` and `fixed` arguments it gets those that its constructor names. The registered `kwargs` win over
-    the first, `options` over those, and `fixed` over all.
+    the first, `options` over those, and `fixed` over all. Given a data set, a function or a wrapper that takes
+    `**kwargs` is taken to hand them on to one of ours, and gets them all.
     """
 
     def __init__(
-        self, id: str, offered: Mapping[str, Any], options: Mapping[str, Any], fixed: Mapping[str, Any] | None = None
+        self,
+        id: str,
+        offered: Mapping[str, Any],
+        options: Mapping[str, Any],
+        fixed: Mapping[str, Any] | None = None,
+        wrap: Callable[[gymnasium.Env], gymnasium.Env] | None = None,
     ) -> None:
-        self.id = id
+        self.id, self._wrap, fixed = id, wrap, fixed or {}
         self.spec = replace(find_spec(id), order_enforce=False, disable_env_checker=True)
         creator = _creator(self.spec)
         plugins.check_options(id, creator, options)
-        self.takes = _named_arguments(creator)
-        weakest, strongest = ({k: v for k, v in each.items() if k in self.takes} for each in (offered, fixed or {}))
+        self.takes, self.hands_on = _named_arguments(creator), _hands_on_arguments(creator)
+        if self.hands_on and fixed.get("data") is not None:
+            self.takes |= {*offered, *fixed}
+        weakest, strongest = ({k: v for k, v in each.items() if k in self.takes} for each in (offered, fixed))
         self.arguments = {**weakest, **self.spec.kwargs, **options, **strongest}
 
     def __call__(self) -> gymnasium.Env:
-        return gymnasium.make(self.spec, **self.arguments)
+        env = gymnasium.make(self.spec, **self.arguments)
+        return self._wrap(env) if self._wrap else env
 
     def for_scoring(self) -> gymnasium.Env:
         """Wrappers such as NormalizeReward do not adapt in it, so that one epoch's scores compare with another's."""
@@ -84,6 +93,12 @@ class EnvMaker:
                 layer.update_running_mean = False
             layer = layer.env
         return env
+
+
+def _hands_on_arguments(creator: Any) -> bool:
+    is_environment = isinstance(creator, type) and not issubclass(creator, gymnasium.Wrapper)
+    kinds = [parameter.kind for parameter in inspect.signature(creator).parameters.values()]
+    return not is_environment and inspect.Parameter.VAR_KEYWORD in kinds
 
 
 def _named_arguments(creator: Any) -> set[str]:

@@ -38,15 +38,15 @@ def interval(estimates: np.ndarray) -> list[float] | None:
 
 
 def shuffles(patients: Sequence[str]) -> list[np.ndarray]:
-    """For each study, one of another patient whose images it is given. A small split gets several such deals."""
+    """For each study, one of another patient whose images it is given. A small split gets several permutations."""
     _, patient_of, counts = np.unique(patients, return_inverse=True, return_counts=True)
-    random, deals = np.random.default_rng(0), []
+    random, permutations = np.random.default_rng(0), []
     for _ in range(min(MOST_SHUFFLES, max(1, SHUFFLED_STUDIES // len(patients)))):
         order = np.argsort(random.permutation(len(counts))[patient_of], kind="stable")
-        deal = np.empty_like(order)
-        deal[order] = np.roll(order, counts.max())  # Far enough to leave even the longest record behind.
-        deals.append(deal)
-    return deals
+        permutation = np.empty_like(order)
+        permutation[order] = np.roll(order, counts.max())  # Far enough to leave even the longest record behind.
+        permutations.append(permutation)
+    return permutations
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from thoraxrl.metrics.ranking import class_counts, roc_auc
+
 
 def known_columns(scores: np.ndarray, targets: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each label's scores and true-or-false targets, over the studies where it is known."""
@@ -14,7 +16,8 @@ def known_columns(scores: np.ndarray, targets: np.ndarray) -> Iterator[tuple[np.
 
 def auc_per_label(scores: np.ndarray, targets: np.ndarray) -> list[float | None]:
     """Area under each ROC curve, ties counting half; None for a label with only one class."""
-    return [_auc(*column) for column in known_columns(scores, targets)]
+    areas = (float(roc_auc(*class_counts(*column))) for column in known_columns(scores, targets))
+    return [None if np.isnan(area) else area for area in areas]
 
 
 def f1_per_label(calls: np.ndarray, targets: np.ndarray) -> list[float | None]:
@@ -28,11 +31,3 @@ def f1_per_label(calls: np.ndarray, targets: np.ndarray) -> list[float | None]:
 def mean_of_defined(values: Iterable[float | None]) -> float | None:
     defined = [value for value in values if value is not None]
     return float(np.mean(defined)) if defined else None
-
-
-def _auc(scores: np.ndarray, present: np.ndarray) -> float | None:
-    positives, negatives = scores[present], np.sort(scores[~present])
-    if not (len(positives) and len(negatives)):
-        return None
-    beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
-    return float(beaten.sum() / (2 * len(positives) * len(negatives)))

@@ -1,1 +1,1 @@
-"""RLlib modules, learners and algorithms. Only the modules that need Ray import it."""
+"""The RLlib side: Config, Algorithm, Learner and RLModule, and one file for each update rule."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from thoraxrl.policies.settings import Stage
+from thoraxrl.recipes.settings import Stage
 
 # At PyTorch's 1e-8, a gradient that is only rounding error still moves its weight by a good part of the rate.
 EPSILON = 1e-6
@@ -40,10 +40,9 @@ class StageOptimiser:
         self._norm = nn.utils.get_total_norm(gradients, foreach=True)
         return self._norm.item()
 
-    def step(self) -> None:
+    def clip_gradients(self) -> None:
         if self._clip is not None:
             nn.utils.clip_grads_with_norm_(self.parameters, self._clip, self._norm, foreach=True)
-        self.adam.step()
 
     def state(self) -> dict[str, Tensor]:
         return {

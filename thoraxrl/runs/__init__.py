@@ -1,1 +1,1 @@
-"""The work behind each command, and the run folder."""
+"""Presets, the cluster, and the loop that trains one run into its folder."""

@@ -8,16 +8,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray._common.utils import get_default_system_temp_dir
-from ray._private import auto_init_hook, ray_constants, services
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError
 
 from thoraxrl.errors import UserError
-from thoraxrl.policies.settings import HardwareSettings
+from thoraxrl.policies import ray_internals
+from thoraxrl.recipes.settings import HardwareSettings
+from thoraxrl.runs.environment import environment_variables
 from thoraxrl.runs.reaper import reaped_folder
 
 QUIET_SWITCHES = {
@@ -37,11 +35,7 @@ def cluster_address(hardware: HardwareSettings) -> str | None:
 @contextmanager
 def without_cluster() -> Iterator[None]:
     """Even with no cluster, Ray would look up this machine's outward address, and any call to it would start one."""
-    with (
-        patch.dict(os.environ, QUIET_SWITCHES),
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        patch.object(auto_init_hook, "enable_auto_connect", False),
-    ):
+    with environment_variables(QUIET_SWITCHES), ray_internals.no_implicit_cluster():
         yield
 
 
@@ -49,7 +43,7 @@ def without_cluster() -> Iterator[None]:
 def quiet_environment() -> Iterator[dict[str, str]]:
     """Variables under which a new head node makes no outward request, and writes nothing in the user's home."""
     # Where Ray would put it, and as short: the paths of its sockets may hold 107 bytes.
-    with reaped_folder("ray", get_default_system_temp_dir()) as home:
+    with reaped_folder("ray", ray_internals.temp_folder()) as home:
         # Ray has no switch for its probes of cloud metadata addresses, but skips them when it finds this file.
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         token = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
@@ -60,8 +54,8 @@ def quiet_environment() -> Iterator[dict[str, str]]:
 def local_cluster(**options: Any) -> Iterator[None]:
     """A cluster on this machine for the length of the block. `options` go to `ray.init`."""
     own_home = {"HOME": str(Path.home())}  # Workers need it back, to find the caches.
-    with quiet_environment() as variables, without_cluster(), patch.dict(os.environ, variables):
-        AuthenticationTokenLoader.instance().reset_cache()
+    with quiet_environment() as variables, without_cluster(), environment_variables(variables):
+        ray_internals.forget_auth_token()
         try:
             runtime_env = {"env_vars": {**own_home, "TORCH_CPP_LOG_LEVEL": "ERROR"}}
             options = {"_temp_dir": variables["HOME"], **options}
@@ -70,7 +64,7 @@ def local_cluster(**options: Any) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
-            AuthenticationTokenLoader.instance().reset_cache()
+            ray_internals.forget_auth_token()
 
 
 @contextmanager
@@ -99,7 +93,7 @@ def _join(address: str) -> None:
         )
     try:
         # Given an address where nothing listens, ray.init keeps trying for many minutes.
-        found = services.canonicalize_bootstrap_address(address) if address == "auto" else address
+        found = ray_internals.running_cluster_address() if address == "auto" else address
         host, _, port = (found or "").rpartition(":")
         socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
         ray.init(found, logging_level=logging.ERROR)

@@ -8,9 +8,11 @@ from typing import Any
 from thoraxrl.data.settings import DataSettings
 from thoraxrl.errors import UserError, suggest
 from thoraxrl.files import PathLike
-from thoraxrl.policies.recipe import Recipe, recipe_type
-from thoraxrl.runs.yaml_files import parse_yaml, read_yaml
+from thoraxrl.recipes.merging import merged
+from thoraxrl.recipes.recipe import Recipe
+from thoraxrl.registry import definition
 from thoraxrl.settings import Settings, flatten, require_same
+from thoraxrl.storage.yaml_files import parse_yaml, read_yaml
 
 PRESETS = ("tiny", "cpu", "paper", "gpu")
 FREE_ON_RESUME = (
@@ -24,7 +26,6 @@ FREE_ON_RESUME = (
 )
 IN_EVERY_RUN = {"task", "seed", "select_by", "data", "env", "images", "augment", "backbone", "checkpoints"}
 PATHS = ("data.path", "data.images", "backbone.weights", "init_from.run", "guide")
-PLUGIN_MAPS = (("reward", "weights"), ("reward", "options"), ("classifier", "options"))
 
 Overrides = Mapping[str, Any] | Sequence[str]
 
@@ -48,28 +49,8 @@ def parse_overrides(overrides: Overrides | None) -> dict[str, Any]:
     return parsed
 
 
-def merged(base: Mapping[str, Any], changes: Mapping[str, Any], path: tuple[str, ...] = ()) -> dict[str, Any]:
-    """`changes` may be nested, or have dotted keys, or both."""
-    result = dict(base)
-    for dotted, value in changes.items():
-        key, rest = _first_key(str(dotted), path)
-        value = {rest: value} if rest else value
-        if isinstance(value, Mapping):
-            below = result.get(key)
-            value = merged(below if isinstance(below, Mapping) else {}, value, (*path, key))
-        result[key] = value
-    return result
-
-
-def _first_key(dotted: str, path: tuple[str, ...]) -> tuple[str, str]:
-    """The dots in a plug-in's `package.module:Name` belong to its name."""
-    module, colon, name = dotted.rpartition(":") if path in PLUGIN_MAPS else ("", "", dotted)
-    key, _, rest = name.partition(".")
-    return module + colon + key, rest
-
-
 def layered(task: str, base: Mapping[str, Any], *layers: Mapping[str, Any]) -> Recipe:
-    kind = recipe_type(task)
+    kind = definition(task).recipe
     values = merged(kind.parse({}).model_dump(), base)
     for layer in layers:
         changed = merged({}, layer)
@@ -84,8 +65,8 @@ def layered(task: str, base: Mapping[str, Any], *layers: Mapping[str, Any]) -> R
         owner = values.get(groups[0]) if groups else values
         if isinstance(owner, dict) and owner.get(key):
             owner[key] = str(Path(str(owner[key])).expanduser().absolute())
-    if values.get("guide") and task == "report":
-        from thoraxrl.policies.model_files import read_description  # It imports torch.
+    if values.get("guide") and "guide" in kind.model_fields:
+        from thoraxrl.storage.model import read_description  # It imports torch.
 
         lender = read_description(values["guide"])[1].model_dump()
         values |= {"images": lender["images"], "backbone": lender["backbone"] | {"frozen": True}}
@@ -106,7 +87,7 @@ def make_recipe(
     agent: str | None = None,
 ) -> Recipe:
     """Without a preset: `gpu` on a machine with one, else `cpu`, and the network of the run to start from."""
-    recipe_type(task)
+    definition(task)
     base, from_file = _preset_and_file(task, preset or _default_preset(), config)
     layers = (from_file, parse_overrides(set), placement_flags(data))
     recipe = layered(task, base, *layers)
@@ -122,11 +103,11 @@ def _preset_and_file(task: str, preset: str | None, config: PathLike | None) -> 
 
 
 def _network_settings(recipe: Recipe) -> dict[str, Any]:
-    from thoraxrl.policies.model_files import read_description  # It imports torch.
+    from thoraxrl.storage.model import read_description  # It imports torch.
 
-    task, blueprint, _ = read_description(recipe.init_from.run or "")
-    groups = {"images", "backbone", *(("writer", "text", "decoding", "classifier") if task == recipe.task else ())}
-    values = blueprint.model_dump(include=groups, exclude={"text": {"count_by"}})
+    spec = read_description(recipe.init_from.run or "")[1]
+    groups = type(recipe).model_fields.keys() - {"guide"}
+    values = spec.model_dump(include=groups, exclude={"text": {"count_by"}})
     if "text" in values and values["text"]["protocol"] == "default":
         del values["text"]["max_tokens"]  # It was fitted to the earlier data.
     return values
@@ -169,14 +150,7 @@ def data_settings(overrides: Overrides | None) -> DataSettings:
 
 
 def _with_agent(recipe: Recipe, agent: str | None) -> Recipe:
-    """A writer takes the place of ours; a prior agent joins the others."""
-    if agent is None:
-        return recipe
-    values = recipe.model_dump()
-    if recipe.task == "report":
-        return layered(recipe.task, values, {"writer.name": agent})
-    priors = dict.fromkeys([*values["classifier"]["priors"], agent])
-    return layered(recipe.task, values, {"classifier.priors": list(priors)})
+    return recipe if agent is None else layered(recipe.task, recipe.model_dump(), recipe.settings_for_agent(agent))
 
 
 def _default_preset() -> str:

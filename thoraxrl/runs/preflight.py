@@ -11,13 +11,13 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from thoraxrl.agents.backbone import Backbone
-from thoraxrl.agents.settings import Blueprint
+from thoraxrl.agents.backbones.backbone import Backbone
+from thoraxrl.agents.settings import ModelSpec
 from thoraxrl.errors import UserError
-from thoraxrl.policies.model_files import read_description
-from thoraxrl.policies.recipe import Recipe
-from thoraxrl.policies.settings import HardwareSettings
-from thoraxrl.policies.tasks import task_of
+from thoraxrl.recipes.recipe import Recipe
+from thoraxrl.recipes.settings import HardwareSettings
+from thoraxrl.storage.model import read_description
+from thoraxrl.tasks.task import task_of
 
 CPU_SHARES = (8, 4, 2, 1, 0.5, 0.25)
 Resources = dict[str, float]
@@ -110,7 +110,7 @@ def node_problem(recipe: Recipe, images: Sequence[str], marker: Path) -> str | N
         return f"the data is not there: {missing} cannot be read."
     try:
         inherited = [read_description(run) for run in recipe.parents]
-        Backbone(Blueprint(images=recipe.images, backbone=recipe.backbone), load_pretrained=not inherited)
+        Backbone(ModelSpec(images=recipe.images, backbone=recipe.backbone), load_pretrained=not inherited)
         task_of(recipe).find_plugins()
     except UserError as error:
         return str(error)

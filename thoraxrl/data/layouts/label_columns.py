@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from thoraxrl.data.cells import label_value, listed_labels
 from thoraxrl.data.layouts.columns import SAMPLED_ROWS, Columns
+from thoraxrl.data.sampling import evenly_spaced
 from thoraxrl.data.settings import DataSettings
 from thoraxrl.data.studies import ABSENT, PRESENT, label_key
 from thoraxrl.errors import first_few
@@ -93,7 +94,7 @@ def _words(name: str) -> str:
 
 def _repeats_the_list(columns: Columns, flag: int, listed: int) -> bool:
     key, rows = label_key(columns.table.header[flag]), columns.table.rows
-    for _, cells in rows[:: 1 + len(rows) // SAMPLED_ROWS]:
+    for _, cells in evenly_spaced(rows, SAMPLED_ROWS):
         names = {label_key(name) for _, name in listed_labels(cells[listed]) or ()} or {"nofinding", "normal"}
         if label_value(cells[flag]) == (ABSENT if key in names else PRESENT):
             return False

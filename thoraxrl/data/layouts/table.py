@@ -28,6 +28,7 @@ from thoraxrl.data.layouts.label_columns import LabelColumns, choose_labels
 from thoraxrl.data.layouts.reader import Reader
 from thoraxrl.data.layouts.table_labels import TableLabels, agreed, lines_of
 from thoraxrl.data.limits import MAX_CHARACTERS
+from thoraxrl.data.sampling import evenly_spaced
 from thoraxrl.data.sections import Sections, split_sections
 from thoraxrl.data.studies import SPLITS, Dataset, Study, name_key
 from thoraxrl.data.tables import Row
@@ -78,7 +79,7 @@ class TableReader(Reader):
             columns.roles.get("patient"),
             columns.table.rows,
         )
-        tried = rows[:: 1 + len(rows) // ROWS_TRIED] if columns.box or not has_numbers else []
+        tried = evenly_spaced(rows, ROWS_TRIED) if columns.box or not has_numbers else []
         if at is not None and any(collector.finder.has(row.cells[at]) for row in tried):
             columns.images[at] = ""
             columns.roles.pop("study", None)

@@ -1,21 +1,34 @@
-"""The classifier's Algorithm."""
+"""The classifier's Algorithm, with its Config and its Learner."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
 from thoraxrl.policies.algorithm import RecipeAlgorithm
-from thoraxrl.policies.checkpoint import Snapshot
 from thoraxrl.policies.classify.exploration import epsilon_at
-from thoraxrl.policies.classify.learner import ClassifierLearner, ClassifierModule
+from thoraxrl.policies.classify.module import ClassifierModule
+from thoraxrl.policies.classify.priors import PriorPretraining
 from thoraxrl.policies.classify.replay import ReplayBuffer
+from thoraxrl.policies.classify.temporal_difference import TemporalDifference
 from thoraxrl.policies.config import RecipeConfig
-from thoraxrl.policies.learner import Result, Work
-from thoraxrl.policies.recipe import ClassifyRecipe
+from thoraxrl.policies.learner import RolloutLearner
+from thoraxrl.policies.update import UpdateRequest, UpdateResult
+from thoraxrl.recipes.classify import ClassifyRecipe
+from thoraxrl.storage.checkpoint import Checkpoint
+
+
+class ClassifierLearner(RolloutLearner):
+    RULES: ClassVar = {"priors": PriorPretraining, "td": TemporalDifference}
 
 
 class ClassifierConfig(RecipeConfig):
-    TASK, MODULE, LEARNER = "classify", ClassifierModule, ClassifierLearner
+    MODULE, LEARNER = ClassifierModule, ClassifierLearner
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or ClassifierAlgorithm)
+
+    def discount_settings(self) -> dict[str, Any]:
+        return {} if self.gamma is None else {"td.discount": self.gamma}
 
 
 class ClassifierAlgorithm(RecipeAlgorithm):
@@ -28,29 +41,29 @@ class ClassifierAlgorithm(RecipeAlgorithm):
         return ClassifierConfig(cls)
 
     def setup(self, config: Any) -> None:
+        self.replay = ReplayBuffer(config.parsed_recipe().td.replay_capacity)
         super().setup(config)
-        self.replay = ReplayBuffer(self.recipe.td.replay_capacity)
 
-    def learn(self, work: Work) -> Result:
-        if work.stage != "td":
-            return super().learn(work)
-        td, random = self.recipe.td, work.generator(self.recipe.seed, "replay")
+    def update_learners(self, request: UpdateRequest) -> UpdateResult:
+        if request.stage != "td":
+            return super().update_learners(request)
+        td, random = self.recipe.td, request.generator(self.recipe.seed, "replay")
         # Rounded at random, so that the ratio also holds for small batches.
-        past = self.replay.sample(int(td.replay_ratio * len(work.keys) + random.random()), random)
-        keys, replayed = [*work.keys, *(episode.key for episode in past)], [*work.replayed, *past]
-        result = super().learn(work._replace(keys=keys, replayed=replayed))
+        past = self.replay.sample(int(td.replay_ratio * len(request.keys) + random.random()), random)
+        keys, replayed = [*request.keys, *(episode.key for episode in past)], [*request.replayed, *past]
+        result = super().update_learners(request._replace(keys=keys, replayed=replayed))
         order = {key.seed: place for place, key in enumerate(keys)}
         self.replay.extend(sorted(result.experiences, key=lambda episode: order[episode.key.seed]))
-        result.sums["epsilon"] = epsilon_at(work.update / work.updates, td.epsilon_min) * result.count
+        result.sums["epsilon"] = epsilon_at(request.progress, td.epsilon_min) * result.count
         return result
 
-    def snapshot(self) -> Snapshot:
-        snapshot = super().snapshot()
-        snapshot.values["replay"], arrays = self.replay.state()
-        snapshot.tensors["replay"] = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        return snapshot
+    def driver_state(self) -> Checkpoint:
+        state = super().driver_state()
+        state.values["replay"], arrays = self.replay.state()
+        state.tensors["replay"] = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return state
 
-    def restore_snapshot(self, snapshot: Snapshot) -> None:
-        super().restore_snapshot(snapshot)
-        arrays = {name: tensor.numpy() for name, tensor in snapshot.tensors["replay"].items()}
-        self.replay.restore(snapshot.values["replay"], arrays)
+    def restore_driver_state(self, state: Checkpoint) -> None:
+        super().restore_driver_state(state)
+        arrays = {name: tensor.numpy() for name, tensor in state.tensors["replay"].items()}
+        self.replay.restore(state.values["replay"], arrays)

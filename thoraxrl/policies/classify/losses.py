@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from thoraxrl.agents.classifier.network import MAIN
+
 
 def asymmetric_loss(logits: Tensor, present: Tensor, focus_positive: float, focus_negative: float) -> Tensor:
     """Cross-entropy that fades as a label is got right, at one pace for present and another for absent."""
@@ -12,8 +14,9 @@ def asymmetric_loss(logits: Tensor, present: Tensor, focus_positive: float, focu
     return -F.logsigmoid(toward_truth) * (focus * F.logsigmoid(-toward_truth)).exp()
 
 
-def cross_entropy(logits: Tensor, present: Tensor) -> Tensor:
-    return asymmetric_loss(logits, present, 0.0, 0.0)
+def prior_loss(logits: Tensor, present: Tensor) -> Tensor:
+    """[studies, labels]: binary cross-entropy, summed over the prior agents of `logits` [studies, agents, labels]."""
+    return asymmetric_loss(logits[:, MAIN + 1 :], present[:, None], 0.0, 0.0).sum(1)
 
 
 def temporal_difference_loss(

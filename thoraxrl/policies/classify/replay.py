@@ -11,8 +11,8 @@ from thoraxrl.envs.batch import Key
 
 class Experience(NamedTuple):
     key: Key
-    calls: np.ndarray  # int8 [turns, agents, labels]
-    rewards: np.ndarray  # float32 [turns, agents, labels]
+    calls: np.ndarray  # int8 [steps, agents, labels]
+    rewards: np.ndarray  # float32 [steps, agents, labels]
 
 
 class ReplayBuffer:
@@ -38,6 +38,6 @@ class ReplayBuffer:
     def restore(self, index: list[Any], arrays: dict[str, np.ndarray]) -> None:
         self._episodes.clear()
         start = 0
-        for seed, options, turns in index:
-            span, start = slice(start, start + turns), start + turns
+        for seed, options, steps in index:
+            span, start = slice(start, start + steps), start + steps
             self._episodes.append(Experience(Key(seed, options), arrays["calls"][span], arrays["rewards"][span]))

@@ -1,0 +1,1 @@
+"""Pretrained image models, which turn pixels into a grid of features."""

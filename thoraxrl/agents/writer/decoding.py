@@ -1,0 +1,163 @@
+"""Greedy, sampled and beam decoding, for any writer."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from thoraxrl.agents.settings import DecodingSettings
+from thoraxrl.agents.views import Views
+from thoraxrl.agents.writer.base import Writer, compacts
+from thoraxrl.agents.writer.grammar import GrammarState
+from thoraxrl.agents.writer.prefixes import Reports
+from thoraxrl.data.vocabulary import END
+
+GREEDY = -1.0
+TOKENS_BETWEEN_CHECKS = 8
+
+
+class Sequences(NamedTuple):
+    tokens: np.ndarray  # [studies, tries, max_tokens], padded with the end token
+    lengths: np.ndarray  # [studies, tries], counting the end token where it was written
+
+    def first(self, tries: int) -> "Sequences":
+        return Sequences(self.tokens[:, :tries], self.lengths[:, :tries])
+
+    def followed_by(self, more: "Sequences") -> "Sequences":
+        """Each study's tries, and then those in `more`."""
+        return Sequences(*(np.concatenate(parts, axis=1) for parts in zip(self, more, strict=True)))
+
+
+def generate(writer: Writer, views: Views, settings: DecodingSettings) -> Sequences:
+    """One report for each study."""
+    features = writer.backbone(views)
+    calls = writer.calls(features, settings)
+    return decode(writer, writer.encode_with(features, calls), len(views.counts), settings, calls)
+
+
+def decode(
+    writer: Writer, encoded: Any, studies: int, settings: DecodingSettings, calls: Tensor | None = None
+) -> Sequences:
+    if settings.beams > 1:
+        return beam_search(writer, encoded, studies, settings, calls)
+    return sample(writer, encoded, np.full((studies, 1, writer.spec.text.token_limit), GREEDY), calls)
+
+
+class _Policy:
+    """The writer's logits for the words that it is allowed."""
+
+    def __init__(self, writer: Writer, encoded: Any, studies: int, tries: int, calls: Tensor | None) -> None:
+        self._writer, self._state = writer, writer.start(encoded, studies, tries)
+        self._grammar_state = GrammarState(writer.grammar, studies * tries, calls) if writer.grammar else None
+
+    def step(self, previous: Tensor, rows: Tensor) -> Tensor:
+        grammatical = self._grammar_state.step(previous, rows) if self._grammar_state else None
+        return self._writer.constrain(self._state.step(previous, rows), grammatical)
+
+    def reorder(self, parents: Tensor) -> None:
+        self._state.reorder(parents)
+        if self._grammar_state:
+            self._grammar_state.reorder(parents)
+
+
+def policy_logits(writer: Writer, logits: Tensor, reports: Reports, calls: Tensor | None) -> Tensor:
+    """The teacher-forced `logits` of `reports`, constrained as they were while those were sampled."""
+    grammar = writer.grammar
+    return writer.constrain(logits, reports.slots.unpad(grammar.masks(reports.inputs, calls)) if grammar else None)
+
+
+def next_token_logits(writer: Writer, views: Views, prefixes: Tensor) -> Tensor:
+    """[studies, vocabulary], after `prefixes` [studies, max_tokens] that are padded with the end token."""
+    features = writer.backbone(views)
+    calls = writer.calls(features, writer.spec.decoding)
+    policy = _Policy(writer, writer.encode_with(features, calls), len(prefixes), 1, calls)
+    rows = torch.arange(len(prefixes), device=prefixes.device)
+    lengths = (prefixes != END).sum(1).clamp(max=writer.spec.text.token_limit - 1)
+    inputs = F.pad(prefixes[:, : lengths.max()], (1, 0), value=END)
+    return torch.stack([policy.step(previous, rows) for previous in inputs.T])[lengths, rows]
+
+
+@torch.no_grad()
+def sample(writer: Writer, encoded: Any, noise: np.ndarray, calls: Tensor | None = None) -> Sequences:
+    """Draw each token at its number in `noise` `[studies, tries, max_tokens]`, uniform on [0, 1).
+
+    Where that is GREEDY the likeliest token is taken, so samples and their baseline share one pass.
+    The caller supplies the noise so that a study's samples do not depend on its batch or its learner.
+    """
+    studies, tries, steps = noise.shape
+    device = _device(writer)
+    draws = torch.from_numpy(noise.reshape(-1, steps)).to(device, torch.float32)
+    all_greedy = bool((noise == GREEDY).all())
+    state = _Policy(writer, encoded, studies, tries, calls)
+    tokens = torch.full((studies * tries, steps), END, device=device)
+    chosen, unfinished = tokens[:, 0].clone(), torch.ones(len(tokens), dtype=torch.bool, device=device)
+    for step in range(steps):
+        if (rows := _rows_to_run(unfinished, step)) is None:
+            break
+        logits = state.step(chosen[rows], rows)
+        chosen[rows] = logits.argmax(-1) if all_greedy else _draw(logits, draws[rows, step])
+        tokens[:, step] = chosen.masked_fill_(~unfinished, END)
+        unfinished = chosen != END
+    return _sequences(tokens.view(studies, tries, steps))
+
+
+def _rows_to_run(unfinished: Tensor, step: int) -> Tensor | None:
+    """None once every report has ended. On a GPU that is only asked now and then, and all rows run meanwhile."""
+    if compacts(unfinished.device):
+        rows = unfinished.nonzero()[:, 0]
+        return rows if len(rows) else None
+    if step % TOKENS_BETWEEN_CHECKS == TOKENS_BETWEEN_CHECKS - 1 and not unfinished.any():
+        return None
+    return torch.arange(len(unfinished), device=unfinished.device)
+
+
+def _draw(logits: Tensor, noise: Tensor) -> Tensor:
+    cumulative = logits.softmax(-1).cumsum(-1)
+    drawn = (cumulative < (1 - noise[:, None]).clamp(1e-9, 1) * cumulative[:, -1:]).sum(-1)
+    return torch.where(noise == GREEDY, logits.argmax(-1), drawn)
+
+
+@torch.no_grad()
+def beam_search(
+    writer: Writer, encoded: Any, studies: int, settings: DecodingSettings, calls: Tensor | None = None
+) -> Sequences:
+    """A finished report keeps its place in the beam until better ones push it out."""
+    beams, steps, device = settings.beams, writer.spec.text.token_limit, _device(writer)
+    state = _Policy(writer, encoded, studies, beams, calls)
+    first_row = torch.arange(studies, device=device)[:, None] * beams
+    tokens = torch.full((studies * beams, steps), END, device=device)
+    chosen, lengths = tokens[:, 0].clone(), tokens[:, 0].clone()
+    scores = torch.full((studies * beams,), -torch.inf, device=device)
+    scores[first_row] = 0
+    unfinished = scores == 0
+    for step in range(steps):
+        if (rows := _rows_to_run(unfinished, step)) is None:
+            break
+        log_probabilities = state.step(chosen[rows], rows).log_softmax(-1)
+        words = log_probabilities.shape[1]
+        extended = log_probabilities.new_full((len(scores), words), -torch.inf)
+        extended[:, END] = scores
+        extended[rows] = torch.where(unfinished[rows, None], scores[rows, None] + log_probabilities, extended[rows])
+        lengths = lengths + unfinished
+        ranked = extended / lengths.clamp(min=1)[:, None] ** settings.length_penalty
+        best = ranked.view(studies, -1).topk(beams).indices
+        parents, chosen = (first_row + best // words).flatten(), (best % words).flatten()
+        scores, lengths, tokens = extended[parents, chosen], lengths[parents], tokens[parents]
+        tokens[:, step] = chosen
+        state.reorder(parents)
+        unfinished = (chosen != END) & scores.isfinite()
+        if settings.length_penalty == 0:  # Scores only fall, so nothing can pass a finished report above it.
+            unfinished = unfinished.view(studies, beams).cummin(1).values.flatten()
+            scores = scores.masked_fill(~unfinished & (chosen != END), -torch.inf)
+    return _sequences(tokens.view(studies, beams, steps)[:, :1])
+
+
+def _sequences(tokens: Tensor) -> Sequences:
+    array = tokens.cpu().numpy()
+    return Sequences(array, np.minimum((array != END).sum(-1) + 1, array.shape[-1]))
+
+
+def _device(writer: Writer) -> torch.device:
+    return writer.backbone.mean.device

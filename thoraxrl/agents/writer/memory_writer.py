@@ -1,0 +1,203 @@
+"""The report writer of the RMPT paper: a Transformer encoder over patches, and a memory-driven decoder."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from thoraxrl.agents.backbones.backbone import Backbone
+from thoraxrl.agents.layers import (
+    Context,
+    CrossAttention,
+    attention,
+    feed_forward,
+    learnable_embedding,
+    self_attention,
+    split_heads,
+)
+from thoraxrl.agents.settings import WriterSettings, WriterSpec
+from thoraxrl.agents.views import Patches, Views
+from thoraxrl.agents.writer.base import Writer, compacts
+from thoraxrl.agents.writer.guide import Guide
+from thoraxrl.agents.writer.memory import NormConditioner, RelationalMemory, conditional_norm
+from thoraxrl.agents.writer.prefixes import Reports, Slots
+
+NORMS_PER_LAYER = 3
+
+AttendToWords = Callable[[int, Tensor], Tensor]
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, settings: WriterSettings) -> None:
+        super().__init__()
+        self.heads = settings.heads
+        self.attention_norm = nn.LayerNorm(settings.width)
+        self.query_key_value = nn.Linear(settings.width, 3 * settings.width)
+        self.attention_output = nn.Linear(settings.width, settings.width)
+        self.feed_forward_norm = nn.LayerNorm(settings.width)
+        self.feed_forward = feed_forward(settings)
+        self.dropout = nn.Dropout(settings.dropout)
+
+    def forward(self, tokens: Tensor, mask: Tensor | None) -> Tensor:
+        attended = self_attention(self.query_key_value(self.attention_norm(tokens)), self.heads, mask)
+        tokens = tokens + self.dropout(self.attention_output(attended))
+        return tokens + self.dropout(self.feed_forward(self.feed_forward_norm(tokens)))
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, settings: WriterSettings) -> None:
+        super().__init__()
+        self.query_key_value = nn.Linear(settings.width, 3 * settings.width)
+        self.attention_output = nn.Linear(settings.width, settings.width)
+        self.cross_attention = CrossAttention(settings)
+        self.feed_forward = feed_forward(settings)
+        self.dropout = nn.Dropout(settings.dropout)
+
+    def forward(
+        self,
+        tokens: Tensor,  # [tokens, width], flat
+        norms: Sequence[Tensor],  # a scale and a shift for each of the three norms
+        attend_to_words: Callable[[Tensor], Tensor],
+        context: Context,
+        slots: Slots,
+    ) -> Tensor:
+        attended = attend_to_words(self.query_key_value(conditional_norm(tokens, *norms[0:2])))
+        tokens = tokens + self.dropout(self.attention_output(attended))
+
+        # All the tries of a study are queries on that study's one set of keys.
+        queries = slots.pad(self.cross_attention.query(conditional_norm(tokens, *norms[2:4])))
+        seen = context.attend(queries.view(len(context.keys), -1, queries.shape[-1]))
+        tokens = tokens + self.dropout(self.cross_attention.output(slots.unpad(seen)))
+
+        return tokens + self.dropout(self.feed_forward(conditional_norm(tokens, *norms[4:6])))
+
+
+class MemoryWriter(Writer):
+    def __init__(self, spec: WriterSpec, backbone: Backbone) -> None:
+        super().__init__(spec, backbone)
+        settings = self.settings = spec.writer
+        width, slots = settings.width, settings.memory_slots
+        self.projection = nn.Linear(backbone.channels, width)
+        self.patch_positions = learnable_embedding(backbone.rows, backbone.columns, width)
+        self.encoder = nn.ModuleList(EncoderLayer(settings) for _ in range(settings.encoder_layers))
+        self.encoder_norm = nn.LayerNorm(width)
+        self.embedding = nn.Embedding(len(spec.vocabulary), width)
+        self.word_positions = nn.Buffer(_sinusoids(spec.text.token_limit, width), persistent=False)
+        self.memory = RelationalMemory(slots, width, settings.heads) if slots else None
+        self.conditioner = NormConditioner(NORMS_PER_LAYER * settings.decoder_layers, slots, width)
+        self.decoder = nn.ModuleList(DecoderLayer(settings) for _ in range(settings.decoder_layers))
+        self.decoder_norm = nn.LayerNorm(width)
+        self.output = nn.Linear(width, len(spec.vocabulary))
+        self.dropout = nn.Dropout(settings.dropout)
+        self.guide = Guide(spec.guide, backbone, width) if spec.guide else None
+
+    def encode(self, features: Views) -> list[Context]:
+        return self.encode_with(features, self.calls(features, self.spec.decoding))
+
+    def encode_with(self, features: Views, findings: Tensor | None) -> list[Context]:
+        tokens, mask = features.holding(self.projection(features.data) + self.patch_positions).joined()
+        tokens = self.dropout(tokens)
+        for layer in self.encoder:
+            tokens = layer(tokens, mask)
+        if self.finding_classifier is not None and findings is not None:
+            tokens = tokens + self.finding_classifier.prompt(findings)
+        if self.guide is not None:
+            advice = self.guide(features)
+            tokens = torch.cat([advice, tokens], dim=1)
+            mask = None if mask is None else F.pad(mask, (advice.shape[1], 0), value=True)
+        patches = Patches(self.encoder_norm(tokens), mask)
+        return [layer.cross_attention.context(patches) for layer in self.decoder]  # type: ignore[operator, union-attr]
+
+    def logits(self, encoded: list[Context], reports: Reports) -> Tensor:
+        # The memory never sees the image, so it is computed once for each distinct prefix in the batch.
+        tree = reports.tree
+        words = self.embed(tree.words, tree.depths)
+        memories = None
+        if self.memory is not None:
+            levels = [self.memory.initial()]
+            for parents, level in zip(tree.parents.split(tree.widths), words.split(tree.widths), strict=True):
+                levels.append(self.memory(levels[-1].index_select(0, parents), level))
+            memories = torch.cat(levels[1:])
+
+        def attend_to_words(layer: int, projected: Tensor) -> Tensor:
+            padded = reports.slots.pad(projected).unflatten(0, (-1, reports.steps))
+            return reports.slots.unpad(self_attention(padded, self.settings.heads, causal=True))
+
+        return self.decode(words, memories, tree.node_of_token, attend_to_words, encoded, reports.slots)
+
+    def start(self, encoded: list[Context], studies: int, tries: int) -> "CachedDecoding":
+        return CachedDecoding(self, encoded, studies * tries)
+
+    def embed(self, words: Tensor, positions: Tensor | int) -> Tensor:
+        return self.embedding(words) + self.word_positions[positions]
+
+    def decode(
+        self,
+        words: Tensor,  # [prefixes, width]: the last word of each distinct prefix
+        memories: Tensor | None,  # [prefixes, slots, width]
+        prefix_of_token: Tensor,  # [tokens]
+        attend_to_words: AttendToWords,
+        contexts: list[Context],
+        slots: Slots,
+    ) -> Tensor:
+        if memories is None:
+            norms = self.conditioner.bias.unbind()
+        else:
+            norms = self.conditioner(memories).index_select(1, prefix_of_token).unbind()
+        tokens = self.dropout(words.index_select(0, prefix_of_token))
+        for number, (layer, context) in enumerate(zip(self.decoder, contexts, strict=True)):
+            own_norms = norms[2 * NORMS_PER_LAYER * number :]
+            tokens = layer(tokens, own_norms, partial(attend_to_words, number), context, slots)
+        return self.output(self.decoder_norm(tokens))
+
+
+class CachedDecoding:
+    """The keys, values and memory of the words so far. Where it pays, rows with equal prefixes share one memory."""
+
+    def __init__(self, writer: MemoryWriter, contexts: list[Context], rows: int) -> None:
+        if contexts[0].keys.is_cpu:  # `attention` would otherwise convert them again for each token.
+            contexts = [Context(each.keys.float(), each.values.float(), each.mask) for each in contexts]
+        self._writer, self._contexts, self._rows = writer, contexts, rows
+        _, heads, _, head_width = contexts[0].keys.shape
+        steps = writer.spec.text.token_limit
+        self._cache = contexts[0].keys.new_empty(len(contexts), 2, rows, heads, steps, head_width)
+        self._memories = None if writer.memory is None else writer.memory.initial()
+        self._prefix_of_row = torch.zeros(rows, dtype=torch.long, device=self._cache.device)
+        self._compacts, self._position = compacts(self._cache.device), 0
+
+    def step(self, previous: Tensor, rows: Tensor) -> Tensor:
+        writer, position, slots = self._writer, self._position, Slots(rows, self._rows)
+        parents, prefixes = self._prefix_of_row[rows], rows
+        if self._compacts:
+            kinds = writer.embedding.num_embeddings
+            edges, prefixes = torch.unique(parents * kinds + previous, return_inverse=True)
+            parents, previous = edges // kinds, edges % kinds
+        self._prefix_of_row[rows] = prefixes
+        words = writer.embed(previous, position)
+        if writer.memory is not None and self._memories is not None:
+            self._memories = writer.memory(self._memories.index_select(0, parents), words)
+
+        def attend_to_words(layer: int, projected: Tensor) -> Tensor:
+            parts = split_heads(slots.pad(projected).view(self._rows, 3, 1, -1), writer.settings.heads)
+            self._cache[layer, :, :, :, position : position + 1] = parts[:, 1:].transpose(0, 1)
+            keys, values = self._cache[layer, :, :, :, : position + 1]
+            return slots.unpad(attention(parts[:, 0], keys, values))
+
+        self._position += 1
+        return writer.decode(words, self._memories, prefixes, attend_to_words, self._contexts, slots)
+
+    def reorder(self, parents: Tensor) -> None:
+        filled = self._cache[..., : self._position, :]
+        if self._compacts:
+            moved = (parents != torch.arange(self._rows)).nonzero()[:, 0]
+            filled.index_copy_(2, moved, filled.index_select(2, parents[moved]))
+        else:
+            filled.copy_(filled[:, :, parents])
+        self._prefix_of_row = self._prefix_of_row[parents]
+
+
+def _sinusoids(positions: int, width: int) -> Tensor:
+    angles = torch.arange(positions)[:, None] * 10_000 ** (-torch.arange(0, width, 2) / width)
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width]

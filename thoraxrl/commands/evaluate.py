@@ -1,0 +1,65 @@
+"""`thoraxrl evaluate`."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from thoraxrl.data.settings import Protocol
+from thoraxrl.evaluation.split import SplitPredictions, predict_split
+from thoraxrl.files import PathLike, write_text
+from thoraxrl.html.pages import PAGE, write_run_page
+from thoraxrl.progress import warn
+from thoraxrl.runs.config import Overrides
+
+
+def evaluate(
+    run: PathLike,
+    data: PathLike | None = None,
+    *,
+    split: str = "test",
+    protocol: Protocol | None = None,
+    set: Overrides | None = None,
+    meteor_1_5: bool = True,
+) -> dict[str, Any]:
+    """Score a run's model beside its controls. Predictions and a page go under `run/evaluation`."""
+    scored = predict_split(run, data, split, protocol, set)
+    evaluation = scored.evaluation()
+    output = _output_folder(scored)
+    result = {
+        "task": scored.task.recipe.task,
+        "data": scored.data,
+        "set": json.loads(json.dumps(scored.changes, default=str)),
+        "split": split,
+        "studies": len(scored.records),
+        "patients": len({*scored.patients}),
+        **evaluation.summary(meteor_1_5),
+        "warnings": scored.warnings,
+        "folder": str(output),
+    }
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        evaluation.write_tables(output)
+        write_text(output / "scores.json", json.dumps(result, indent=1))
+        write_run_page(scored.folder, result, **evaluation.page_parts(), into=output)
+        if scored.own_data and not scored.changes:
+            write_text(scored.folder.path / PAGE, (output / PAGE).read_text("utf-8"))
+    except OSError as error:
+        result["folder"] = None
+        scored.warnings.append(f"The results could not be saved in {output}: {error.strerror or error}.")
+    warn(*scored.warnings)
+    return result
+
+
+def _output_folder(scored: SplitPredictions) -> Path:
+    """Evaluations with other data or other settings do not replace one another."""
+    parts = [scored.split]
+    if scored.protocol and scored.protocol != scored.model.network.spec.text.protocol:
+        parts.append(scored.protocol)
+    if not scored.own_data:
+        parts += re.findall(r"\w{1,20}", Path(scored.data or "").stem)[:3]
+    if scored.changes or not scored.own_data:
+        identity = [scored.data, sorted(scored.changes.items()), [record.study for record in scored.records]]
+        parts.append(hashlib.sha256(repr(identity).encode()).hexdigest()[:6])
+    return scored.folder.evaluation / "-".join(parts)

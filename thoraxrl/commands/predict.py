@@ -1,0 +1,13 @@
+"""`thoraxrl predict`."""
+
+from thoraxrl.commands.load import load
+from thoraxrl.files import PathLike
+from thoraxrl.prediction.model import Inputs
+from thoraxrl.prediction.predictors import Answer
+
+
+def predict(
+    run: PathLike, images: Inputs, *, heat_maps: PathLike | None = None, any_image: bool = False
+) -> list[Answer]:
+    """One answer for each study in some files, folders or tables."""
+    return load(run).predict(images, heat_maps, any_image=any_image)

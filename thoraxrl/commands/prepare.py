@@ -1,0 +1,38 @@
+"""`thoraxrl prepare`."""
+
+from typing import Any
+
+from thoraxrl.data.cache import split_pixels
+from thoraxrl.data.fingerprints import cached_fingerprints
+from thoraxrl.data.reading import read_dataset
+from thoraxrl.data.studies import SPLITS, image_paths
+from thoraxrl.files import PathLike
+from thoraxrl.registry import default_task, definition
+from thoraxrl.runs.config import Overrides, data_settings, make_recipe
+
+
+def prepare(
+    data: PathLike,
+    *,
+    preset: str | None = None,
+    config: PathLike | None = None,
+    set: Overrides | None = None,
+    task: str | None = None,
+) -> dict[str, Any]:
+    """Build the image cache that `train` would, with the same settings. Without a `task`, the data decides."""
+    dataset = read_dataset(data, data_settings(set)) if task is None else None
+    task = task or default_task(dataset)
+    recipe = make_recipe(task, data, preset, config, set)
+    if dataset is None or recipe.data != data_settings(set).model_copy(update={"path": recipe.data.path}):
+        dataset = read_dataset(data, recipe.data)
+    env = definition(task).environment
+    used = [split for split in SPLITS if any(study.split == split for study in dataset.studies)]
+    files = {split: split_pixels(dataset, split, env.needs(dataset), recipe.images.size).file for split in used}
+    for split in used:
+        cached_fingerprints(image_paths(dataset.split(split, env.needs(dataset))), recipe.images.size)
+    return {
+        "images": sum(len(study.images) for study in dataset.studies),
+        "size": recipe.images.size,
+        "bytes": sum(file.stat().st_size for file in files.values()),
+        "files": {split: str(file) for split, file in files.items()},
+    }

@@ -1,0 +1,56 @@
+"""`thoraxrl train`."""
+
+from typing import Any
+
+from thoraxrl.errors import TrainingError
+from thoraxrl.files import PathLike
+from thoraxrl.runs.config import Overrides, make_recipe, parse_overrides, placement_flags, resumed_recipe
+from thoraxrl.storage.run_folder import RunFolder
+
+
+def train(
+    task: str,
+    data: PathLike | None = None,
+    *,
+    out: PathLike,
+    preset: str | None = None,
+    config: PathLike | None = None,
+    set: Overrides | None = None,
+    seed: int | None = None,
+    init_from: PathLike | None = None,
+    resume: bool = False,
+    env: str | None = None,
+    agent: str | None = None,
+    address: str | None = None,
+    learners: int | None = None,
+    gpus_per_learner: float | None = None,
+) -> dict[str, Any]:
+    """Train a report writer or a classifier into the folder `out`, and return its best epoch."""
+    run = RunFolder(out)
+    overrides = parse_overrides(set) | placement_flags(data, address, learners, gpus_per_learner)
+    flags = {"seed": seed, "env.id": env, "init_from.run": init_from and str(init_from)}
+    overrides |= {key: value for key, value in flags.items() if value is not None}
+    resuming = resume and run.config.exists()
+    if resuming:
+        recipe = resumed_recipe(run.read_recipe(), preset, config, {"task": task, **overrides}, agent)
+    else:
+        recipe = make_recipe(task, None, preset, config, overrides, agent)
+        run.require_empty(", or go on with its run by adding --resume" if run.config.exists() else "")
+    with run.locked():
+        if not resuming:
+            run.require_empty()  # Another run may have come and gone since the check above.
+        # Torch and Ray take seconds to import, so they wait until the settings are known to be right.
+        from thoraxrl.html.pages import PAGE, write_run_page
+        from thoraxrl.runs.loop import train_with_recovery
+
+        try:
+            history = run.read_history()
+            result = train_with_recovery(recipe, run)
+            if run.read_history() != history or not (run.path / PAGE).exists():  # An evaluation's page is kept.
+                write_run_page(run)
+            return result
+        except OSError as error:
+            raise TrainingError(
+                f"{error.filename or run.path}: {error.strerror or error}. "
+                "Checkpoints already taken are intact: put that right and add --resume."
+            ) from error

@@ -1,0 +1,161 @@
+"""Saving and restoring an Algorithm, by each of RLlib's and Tune's ways.
+
+What `save_to_path` writes is three things at once: our checkpoint, a run folder for `load`, `evaluate` and `predict`,
+and the pickles that RLlib's `from_checkpoint` asks for. Only that call reads the pickles.
+"""
+
+import tempfile
+from copy import deepcopy
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from pyarrow.fs import LocalFileSystem
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.callbacks.utils import make_callback
+from ray.rllib.core import (
+    COMPONENT_LEARNER,
+    COMPONENT_LEARNER_GROUP,
+    COMPONENT_OPTIMIZER,
+    COMPONENT_RL_MODULE,
+    DEFAULT_MODULE_ID,
+)
+from ray.tune.result import TRAINING_ITERATION
+from torch import Tensor
+
+from thoraxrl.errors import UserError
+from thoraxrl.policies.progress import Progress
+from thoraxrl.policies.results import LifetimeCounts
+from thoraxrl.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from thoraxrl.storage.identity import identify, require_same_identity
+from thoraxrl.storage.run_folder import RunFolder
+from thoraxrl.tasks.export import ModelExporter
+
+COMPONENT_DRIVER = "driver"
+MODULE_FOLDER = Path(COMPONENT_LEARNER_GROUP, COMPONENT_LEARNER, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID)
+
+
+class Checkpointing(Algorithm):
+    progress: Progress
+    lifetime: LifetimeCounts
+    best_weights: dict[str, Tensor]
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return identify(self.spec, self.task.dataset)
+
+    @cached_property
+    def exporter(self) -> ModelExporter:
+        return ModelExporter(self.task, self.spec)
+
+    def driver_state(self) -> Checkpoint:
+        """All that the learners do not hold."""
+        values = {"identity": self.identity, "progress": asdict(self.progress), "lifetime": asdict(self.lifetime)}
+        return Checkpoint(values, {"best": self.best_weights})
+
+    def restore_driver_state(self, state: Checkpoint) -> None:
+        require_same_identity(state.values["identity"], self.identity)
+        self.progress, self.best_weights = Progress(**deepcopy(state.values["progress"])), state.tensors["best"]
+        self.progress.align_with(self.recipe)
+        self.lifetime = LifetimeCounts(**state.values.get("lifetime", {}))
+
+    def get_state(self, components: Any = None, **options: Any) -> dict[str, Any]:
+        state = super().get_state(components, **options)
+        return state if components else state | {COMPONENT_DRIVER: self.driver_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        if COMPONENT_DRIVER in state:
+            self.restore_driver_state(state[COMPONENT_DRIVER])
+        self.learner_group.set_state(state.get(COMPONENT_LEARNER_GROUP, {}))
+        # Given the learners' state, RLlib would go on to send it to EnvRunners.
+        super().set_state({name: part for name, part in state.items() if name != COMPONENT_LEARNER_GROUP})
+
+    def set_weights(self, weights: dict[str, Any]) -> None:
+        if weights.keys() != {DEFAULT_MODULE_ID}:
+            raise UserError(f"set_weights takes what get_weights returns: a dict with the key '{DEFAULT_MODULE_ID}'.")
+        self.learner_group.set_weights(weights)
+
+    def to_checkpoint(self) -> Checkpoint:
+        learner = self.learner_group.first(lambda own: own.get_state([COMPONENT_RL_MODULE, COMPONENT_OPTIMIZER]))
+        module = {name: torch.tensor(array) for name, array in learner[COMPONENT_RL_MODULE][DEFAULT_MODULE_ID].items()}
+        values, tensors = self.driver_state()
+        return Checkpoint(values, {"module": module, "optimiser": learner[COMPONENT_OPTIMIZER], **tensors})
+
+    def restore_checkpoint(self, checkpoint: Checkpoint) -> None:
+        learner = {
+            COMPONENT_RL_MODULE: {DEFAULT_MODULE_ID: checkpoint.tensors["module"]},
+            COMPONENT_OPTIMIZER: checkpoint.tensors["optimiser"],
+        }
+        self.set_state(
+            {
+                COMPONENT_DRIVER: checkpoint,
+                COMPONENT_LEARNER_GROUP: {COMPONENT_LEARNER: learner},
+                TRAINING_ITERATION: len(checkpoint.values["progress"]["history"]),
+            }
+        )
+
+    def save_to_path(self, path: Any = None, *, filesystem: Any = None, **options: Any) -> str:
+        if given := [name for name, value in options.items() if value]:
+            raise UserError(f"save_to_path takes no `{given[0]}`: it saves the whole state, as JSON and safetensors.")
+        run = RunFolder(_local(path or tempfile.mkdtemp(prefix="thoraxrl-checkpoint-"), filesystem))
+        if run.checkpoints.exists():
+            raise UserError(f"{run.path} is the folder of a run, and will not be overwritten.")
+        write_checkpoint(self.to_checkpoint(), run.path)
+        run.describe(self.recipe, self.task.dataset)
+        run.write_history(self.progress.history)
+        self._save_model(run.model)
+        super().save_to_path(str(run.path), state={TRAINING_ITERATION: self.iteration})
+        self.get_module().save_to_path(run.path / MODULE_FOLDER)
+        return str(run.path)
+
+    def restore_from_path(self, path: Any, *, filesystem: Any = None, component: str | None = None) -> None:
+        """`path` is a checkpoint, or a run folder, which stands for its newest one."""
+        if component:
+            raise UserError("A checkpoint is restored whole. To take only its model, set init_from.run in the recipe.")
+        folder = _local(path, filesystem)
+        self.restore_checkpoint(read_checkpoint(next(iter(RunFolder(folder).checkpoints_newest_first()), folder)))
+        callbacks = self.callbacks, self.config.callbacks_on_checkpoint_loaded
+        make_callback("on_checkpoint_loaded", *callbacks, kwargs={"algorithm": self})
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        self.save_to_path(checkpoint_dir)
+
+    def load_checkpoint(self, checkpoint_dir: str) -> None:
+        self.restore_from_path(checkpoint_dir)
+
+    @classmethod
+    def from_checkpoint(cls, path: Any, filesystem: Any = None, **options: Any) -> Any:
+        """It also takes the folder of a run, or a checkpoint in one. Those hold no pickles."""
+        folder = _local(path, filesystem)
+        if (folder / cls.CLASS_AND_CTOR_ARGS_FILE_NAME).exists():
+            return super().from_checkpoint(str(folder), **options)
+        if (run := RunFolder.of_checkpoint(folder)) is None:
+            raise UserError(
+                f"{folder} holds no settings to build an Algorithm from. Build one, and call its restore_from_path."
+            )
+        algorithm = cls(options.pop("config", None) or cls.get_default_config().with_recipe(run.read_recipe()))
+        try:
+            algorithm.restore_from_path(folder, **options)
+        except BaseException:
+            algorithm.stop()
+            raise
+        return algorithm
+
+    def _save_model(self, folder: Path) -> None:
+        """The best epoch's. Until an epoch has given a model, it is the weights as they are."""
+        if best := self.progress.best:
+            self.exporter.save(folder, self.best_weights, best)
+        elif self.progress.updates:
+            weights = self.learner_group.first(lambda learner: learner.network_weights())
+            predictions, _ = self.predict_validation(with_callbacks=False)
+            self.exporter.save_unfinished(folder, weights, self.trained_stage, len(self.progress.history), predictions)
+
+
+def _local(path: Any, filesystem: Any) -> Path:
+    """`path` may be one of Tune's Checkpoint objects."""
+    path, filesystem = getattr(path, "path", path), getattr(path, "filesystem", filesystem)
+    if "://" in str(path) or not isinstance(filesystem, LocalFileSystem | None):
+        raise UserError(f"{path} is not a local folder. Use one, and copy it to or from your storage.")
+    return Path(path).expanduser().absolute()

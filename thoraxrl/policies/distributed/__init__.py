@@ -1,0 +1,1 @@
+"""Starting the learners, and noticing when one fails."""

@@ -1,0 +1,32 @@
+"""The report writer's RLModule."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from thoraxrl.agents.views import Views
+from thoraxrl.agents.writer import Writer
+from thoraxrl.agents.writer.decoding import next_token_logits
+from thoraxrl.errors import UserError
+from thoraxrl.policies.module import NetworkModule
+
+
+class WriterModule(NetworkModule):
+    TASK = "report"
+
+    network: Writer
+
+    def action_logits(self, views: Views, observations: Mapping[str, Tensor]) -> Tensor:
+        if "tokens" not in observations:
+            raise UserError("batch['obs'] needs 'tokens': the report so far, padded with 0.")
+        return next_token_logits(self.network, views, observations["tokens"].long())
+
+    def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Tensor]:
+        """The logits of `reports`, by teacher forcing.
+
+        The studies come `encoded`, so one pass of the backbone serves the samples, the baseline and the gradient. DDP
+        still averages the encoder's gradients, since it finds the weights by walking back from the logits.
+        """
+        with self.compute.autocast():
+            return {"logits": self.network.logits(batch["encoded"], batch["reports"]).float()}

@@ -1,0 +1,1 @@
+"""Answering users' own images with a stored model."""

@@ -1,0 +1,39 @@
+"""The settings of a run that trains a classifier."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from thoraxrl.agents.settings import ClassifierSettings
+from thoraxrl.recipes.recipe import Recipe
+from thoraxrl.recipes.settings import Stage, TemporalDifferenceStage
+
+ClassifierMetric = Literal["mean_auc", "q_mean_auc", "reward"]
+
+
+class ClassifyRecipe(Recipe):
+    STAGES, MODEL_STAGES = ("priors", "td"), ("td",)
+    SEARCH_METRIC = "mean_auc"
+
+    task: Literal["classify"] = "classify"
+    select_by: ClassifierMetric = Field("mean_auc", description="The validation metric that picks the best model.")
+    uncertain: Literal["ignore", "positive", "negative"] = Field(
+        "ignore", description="What an uncertain label counts as. An ignored one gives no reward and no loss."
+    )
+    episode_length: int = Field(4, ge=1, description="Studies in an episode.")
+    classifier: ClassifierSettings = ClassifierSettings()
+    priors: Stage = Stage()
+    td: TemporalDifferenceStage = TemporalDifferenceStage()
+
+    def settings_for_agent(self, name: str) -> dict[str, Any]:
+        return {"classifier.priors": list(dict.fromkeys([*self.classifier.priors, name]))}
+
+    @model_validator(mode="after")
+    def _is_trainable(self) -> Self:
+        if not self.td.epochs:
+            raise ValueError("td.epochs must be at least 1: only that stage trains the diagnostic agent")
+        if self.priors.epochs and not self.classifier.priors:
+            raise ValueError("with no classifier.priors there is nothing for their stage: set priors.epochs=0")
+        if not self.td.supervised_weight and self.select_by == "mean_auc":
+            raise ValueError("with td.supervised_weight=0 only the Q head learns: set select_by=q_mean_auc")
+        return self

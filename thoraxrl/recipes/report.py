@@ -1,0 +1,46 @@
+"""The settings of a run that trains a report writer."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from thoraxrl.agents.settings import DecodingSettings, WriterSettings
+from thoraxrl.data.settings import TextSettings
+from thoraxrl.envs.settings import RewardSettings
+from thoraxrl.recipes.recipe import Recipe
+from thoraxrl.recipes.settings import CrossEntropyStage, PolicyGradientStage
+
+ReportMetric = Literal["reward", "text_score", "bleu_4", "meteor", "rouge_l", "cider", "finding_f1", "key_finding_f1"]
+
+
+class ReportRecipe(Recipe):
+    STAGES = MODEL_STAGES = ("cross_entropy", "policy_gradient")
+    SEARCH_METRIC = "text_score"
+
+    task: Literal["report"] = "report"
+    select_by: ReportMetric = Field("reward", description="The validation metric that picks the best model.")
+    guide: str | None = Field(None, description="A classifier's run, to lend the writer its backbone and its evidence.")
+    text: TextSettings = TextSettings()
+    writer: WriterSettings = WriterSettings()
+    decoding: DecodingSettings = DecodingSettings()
+    reward: RewardSettings = RewardSettings()
+    cross_entropy: CrossEntropyStage = CrossEntropyStage()
+    policy_gradient: PolicyGradientStage = PolicyGradientStage()
+
+    @property
+    def parents(self) -> list[str]:
+        return [*super().parents, *filter(None, [self.guide])]
+
+    def settings_for_agent(self, name: str) -> dict[str, Any]:
+        return {"writer.name": name}
+
+    def second_stage_only(self) -> set[str]:
+        return super().second_stage_only() | (set() if self.select_by == "reward" else {"reward"})
+
+    @model_validator(mode="after")
+    def _is_trainable(self) -> Self:
+        if self.augment.flip:
+            raise ValueError("augment.flip would swap the left and right that reports name")
+        if not (self.cross_entropy.epochs or self.policy_gradient.epochs):
+            raise ValueError("cross_entropy.epochs and policy_gradient.epochs cannot both be 0")
+        return self

@@ -1,0 +1,95 @@
+"""Driving one run to its end: progress, stopping on request, and recovery from a lost learner."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+from typing import Any
+
+from thoraxrl.errors import LearnerLostError, UserError
+from thoraxrl.progress import progress_bar, say, warn
+from thoraxrl.recipes.recipe import Recipe
+from thoraxrl.runs.cluster import cluster_address, connected, without_cluster
+from thoraxrl.runs.logs import collapse_warnings, data_notes, epoch_line
+from thoraxrl.runs.preflight import check_cluster
+from thoraxrl.runs.training_run import TrainingRun, open_training_run
+from thoraxrl.storage.run_folder import RunFolder
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def train_with_recovery(recipe: Recipe, run: RunFolder) -> dict[str, Any]:
+    hardware, restarts = recipe.hardware, recipe.checkpoints.restarts
+    if run.model.exists() and not run.checkpoints_newest_first():
+        raise UserError(f"{run.path} has a model and no checkpoint to resume from, and will not be overwritten.")
+    remote = hardware.learners > 1 or cluster_address(hardware) is not None
+    with connected(hardware, run.path) if remote else without_cluster():
+        for restart in count(1):
+            placed = recipe.model_copy(update={"hardware": check_cluster(recipe, run.path)}) if remote else recipe
+            try:
+                with open_training_run(run, placed, recipe, remote) as training:
+                    warnings = _run_to_end(training)
+                break
+            except LearnerLostError as error:
+                if restart > restarts:
+                    raise
+                say(f"{error}\nStarting again from the last checkpoint ({restart} of {restarts}).")
+    progress = training.algorithm.progress
+    best = {key: (progress.best or {})[key] for key in ("stage", "epoch", "validation")}
+    seconds = round(progress.seconds, 1)
+    return {"run": str(run.path), "task": recipe.task, **best, "seconds": seconds, "warnings": warnings}
+
+
+def _run_to_end(training: TrainingRun) -> list[str]:
+    """Returns the warnings that it gave."""
+    algorithm, progress = training.algorithm, training.algorithm.progress
+    compute = algorithm.learner_group.first(lambda learner: str(learner.compute))
+    beginning = f"Resuming after update {progress.updates} in" if training.resumed else "Training into"
+    say(f"{beginning} {training.folder.path}. Learners: {len(algorithm.learner_group)} ({compute}).")
+    for note in data_notes(algorithm.task.dataset) if algorithm.task.dataset else ():
+        say(note)
+    for line in () if training.resumed else algorithm.learner_group.first(lambda learner: learner.policy.inheritance):
+        say(line)
+    warn(*(warnings := [*training.overlaps, *training.warnings]))
+    with _deferred_stop() as stop_requests:
+        while not algorithm.finished:
+            stage = algorithm.stage
+            epochs, batches = algorithm.recipe.stage(stage).epochs, len(algorithm.epoch_batches())
+            with progress_bar(stage, epochs * batches, progress.epoch * batches + progress.batch) as advance:
+                algorithm.after_update = partial(_after_update, training, advance, stop_requests)
+                while not algorithm.finished and algorithm.stage == stage:
+                    entry = training.train_epoch()
+                    say("\n".join([epoch_line(entry, epochs), *collapse_warnings(entry)]))
+    warn(*(later := [each for each in training.warnings if each not in warnings]))
+    return warnings + later
+
+
+def _after_update(training: TrainingRun, advance: Callable[[], None], stop_requests: list[int]) -> None:
+    advance()
+    if not stop_requests:
+        training.save_if_due()
+        return
+    training.save()
+    say(f"Stopped, and saved in {training.folder.path}. To go on, repeat the command with --resume.")
+    raise KeyboardInterrupt if stop_requests[0] == signal.SIGINT else SystemExit(128 + stop_requests[0])
+
+
+@contextmanager
+def _deferred_stop() -> Iterator[list[int]]:
+    """Collects Ctrl-C and SIGTERM, to be obeyed between updates. A second Ctrl-C stops at once."""
+    requests: list[int] = []
+
+    def collect(number: int, frame: Any) -> None:
+        if number == signal.SIGINT and number in requests:
+            raise KeyboardInterrupt
+        requests.append(number)
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, collect) for number in STOP_SIGNALS if in_main_thread}
+    try:
+        yield requests
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)

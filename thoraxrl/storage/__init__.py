@@ -1,0 +1,1 @@
+"""Models, checkpoints, run folders and search folders. No other code knows a stored format."""

@@ -1,0 +1,1 @@
+"""Thoracic disease classification."""

@@ -1,0 +1,209 @@
+"""Report generation: its environment, its network and its validation."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import compress
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+import torch
+from torch import Tensor
+
+from thoraxrl import plugins
+from thoraxrl.agents.compute import Compute
+from thoraxrl.agents.settings import ClassifierSpec, GuideSpec, WriterSpec
+from thoraxrl.agents.writer import Writer
+from thoraxrl.agents.writer.decoding import Sequences, generate
+from thoraxrl.agents.writer.findings import FINDING_COLUMNS, FINDINGS
+from thoraxrl.data.references import fitted_text, some_of, training_text
+from thoraxrl.data.settings import TextSettings
+from thoraxrl.data.vocabulary import END, Vocabulary
+from thoraxrl.envs import REPORT_ENV_ID
+from thoraxrl.envs.base import Info
+from thoraxrl.envs.batch import EnvBatch, Key
+from thoraxrl.envs.contract import check_report_env
+from thoraxrl.envs.making import find_spec
+from thoraxrl.envs.rewards import RewardTerm
+from thoraxrl.errors import UserError
+from thoraxrl.metrics.findings.labeller import Labeller, NoLabeller, make_labeller, unread_message
+from thoraxrl.metrics.reports import score_with_findings
+from thoraxrl.recipes.report import ReportRecipe
+from thoraxrl.storage.model import read_description
+from thoraxrl.tasks.observing import observe
+from thoraxrl.tasks.report.sentences import allowed_sentences
+from thoraxrl.tasks.task import Labelled, Metrics, Task
+
+# The paper's ratio. Unlike the reward it is not a setting, so it can compare runs whose rewards differ.
+TEXT_SCORE_WEIGHTS = {"bleu_4": 5 / 11, "meteor": 1 / 11, "rouge_l": 5 / 11}
+
+
+class ReportPrediction(NamedTuple):
+    study: str
+    patient: str
+    words: list[str]
+    reference: list[str]
+    original: str
+    """The reference before any cleaning."""
+    reward: float
+
+
+class ReportTask(Task[ReportRecipe, ReportPrediction]):
+    DEFAULT_ENV, ENV_ATTRIBUTE = REPORT_ENV_ID, "vocabulary"
+
+    def find_plugins(self) -> None:
+        find_spec(self.env_id)
+        make_labeller(self.recipe.labeller)
+        plugins.find("writers", self.recipe.writer.name, Writer)
+        for name in self.recipe.reward.weights:
+            plugins.find("rewards", name, RewardTerm)
+
+    @cached_property
+    def text(self) -> TextSettings:
+        """With `max_tokens` fitted to the data, and to the time that the environment allows."""
+        text = TextSettings.parse(self.pinned.get("text") or self.recipe.text)
+        if text.max_tokens is not None:
+            return text
+        longest = (fitted_text(self.dataset, text) if self.dataset else text).token_limit
+        return text.model_copy(update={"max_tokens": min(longest, find_spec(self.env_id).max_episode_steps or longest)})
+
+    def model_spec(self, env: gymnasium.Env) -> WriterSpec:
+        recipe = self.recipe
+        check_report_env(env, recipe.images.size, self.text.token_limit)
+        self._require_readable_findings()
+        vocabulary, sentences = list(env.get_wrapper_attr("vocabulary")), []
+        if recipe.writer.whole_sentences and self.dataset:
+            sentences = allowed_sentences(self.studies("train"), self.text, vocabulary, self._labeller)
+        return WriterSpec(
+            images=recipe.images,
+            backbone=recipe.backbone,
+            writer=recipe.writer,
+            decoding=recipe.decoding,
+            text=self.text,
+            guide=guide_spec(recipe),
+            vocabulary=vocabulary,
+            sentences=sentences,
+        )
+
+    def warnings(self, spec: WriterSpec) -> Iterator[str]:
+        yield from super().warnings(spec)
+        text, studies = spec.text, self.studies("train")
+        lengths = training_text(self.dataset, text.protocol).lengths if self.dataset else []
+        if cut := sum(length > text.token_limit for length in lengths):
+            yield (
+                f"text.max_tokens is {text.token_limit}, so {cut} of the {len(lengths)} training reports are cut "
+                f"short. The longest has {max(lengths)} tokens."
+            )
+        if studies and (text.count_by != "patient" or text.min_count == 1):
+            yield "With this text.count_by or text.min_count, the model can hold words from one patient's reports."
+        if unread := self._unread(make_labeller(self.recipe.labeller)):
+            yield f"{unread_message(unread, len(self._some_reports))}. No findings are learnt from them, or scored."
+        if spec.writer.whole_sentences and not spec.sentences:
+            cause = "too few sentences are shared between patients" if studies else "the environment has no data set"
+            yield f"writer.whole_sentences has no effect, since {cause}. The writer chooses freely, word by word."
+        elif spec.writer.calls_findings and spec.sentences:
+            found = self._labeller.named(self._some_reports)[:, FINDING_COLUMNS].sum(0)
+            sayable = {name for sentence in spec.sentences for name in sentence.asserts}
+            if unsayable := [name for name in compress(FINDINGS, found) if name not in sayable]:
+                yield f"Too few patients share words for these, so they are never reported: {', '.join(unsayable)}."
+
+    @cached_property
+    def _labeller(self) -> Labeller:
+        labeller = make_labeller(self.recipe.labeller)
+        return NoLabeller() if 2 * self._unread(labeller) > len(self._some_reports) else labeller
+
+    @cached_property
+    def _some_reports(self) -> list[str]:
+        return [study.report for study in some_of(self.studies("train")) if study.report]
+
+    def _unread(self, labeller: Labeller) -> int:
+        return int((~labeller.reads(self._some_reports)).sum())
+
+    def _require_readable_findings(self) -> None:
+        recipe, needs = self.recipe, {}
+        if "finding" in recipe.select_by:
+            needs[f"select_by={recipe.select_by}"] = recipe.labeller
+        if recipe.reward.weights.get("findings") and recipe.policy_gradient.epochs:
+            needs["The findings reward"] = recipe.reward.options.get("findings", {}).get("labeller", "rules")
+        for what, name in needs.items():
+            if 2 * (unread := self._unread(make_labeller(name))) > len(self._some_reports):
+                raise UserError(f"{what} cannot be used: {unread_message(unread, len(self._some_reports))}.")
+
+    def labelled(self, envs: EnvBatch, keys: Sequence[Key], spec: WriterSpec) -> Iterator[Labelled]:
+        observations, infos = envs.reset(keys)
+        yield observations, self.true_labels(infos, spec).astype(np.int8)
+
+    def true_labels(self, infos: Sequence[Info], spec: WriterSpec) -> np.ndarray:
+        reports = [original_of(info, spec) for info in infos]
+        return self._labeller.named(reports)[:, FINDING_COLUMNS] & self._labeller.reads(reports)[:, None]
+
+    def reference_findings(self, infos: Sequence[Info], writer: Writer) -> Tensor | None:
+        """[studies, findings], for a writer that calls findings first."""
+        if writer.finding_classifier is None:
+            return None
+        return torch.from_numpy(self.true_labels(infos, writer.spec)).to(writer.finding_classifier.codes.device)
+
+    def summarise(self, records: Sequence[ReportPrediction]) -> Metrics:
+        reports = [record.words for record in records]
+        references, originals = [record.reference for record in records], [record.original for record in records]
+        scores = score_with_findings(reports, references, originals, self._labeller).corpus
+        return {
+            **scores,
+            "text_score": sum(weight * (scores[name] or 0) for name, weight in TEXT_SCORE_WEIGHTS.items()),
+            "reward": float(np.mean([record.reward for record in records])),
+            "distinct_reports": len(set(map(tuple, reports))),
+        }
+
+    def _env_arguments(self, spec: WriterSpec | None) -> dict[str, Any]:
+        return {"text": self.recipe.text, "reward": self.recipe.reward}
+
+    def _fixed_arguments(self, spec: WriterSpec | None) -> dict[str, Any]:
+        return {"text": spec.text, "vocabulary": spec.vocabulary} if spec else {"text": self.text}
+
+    def _run_batch(
+        self, network: Writer, envs: EnvBatch, keys: Sequence[Key], compute: Compute, stage: str
+    ) -> list[ReportPrediction]:
+        observations, infos = envs.reset(keys)
+        views = observe(envs, observations, compute)
+        with compute.autocast():
+            written = generate(network, views, self.recipe.decoding)
+        rewards = envs.play(*written)[:, 0].tolist()
+        vocabulary, records = Vocabulary(network.spec.vocabulary), []
+        for key, info, tokens, reward in zip(keys, infos, written.tokens[:, 0], rewards, strict=True):
+            study = str(info.get("study", key.seed))
+            reference, original = reference_of(info, vocabulary), original_of(info, network.spec)
+            words = vocabulary.decode(tokens)
+            records.append(ReportPrediction(study, info.get("patient", study), words, reference, original, reward))
+        return records
+
+
+def guide_spec(recipe: ReportRecipe) -> GuideSpec | None:
+    if recipe.guide is None:
+        return None
+    _, classifier, fitted = read_description(recipe.guide)
+    if not isinstance(classifier, ClassifierSpec):
+        raise UserError(f"guide: {recipe.guide} is not a classifier.")
+    same = (classifier.images, classifier.backbone.name) == (recipe.images, recipe.backbone.name)
+    if not (same and recipe.backbone.frozen):
+        raise UserError(f"A guided writer takes its images and its backbone, frozen, from {recipe.guide}.")
+    return GuideSpec(**classifier.model_dump(), **{key: fitted[key] for key in ("head", "slope", "offsets")})
+
+
+def target_of(info: dict[str, Any]) -> np.ndarray:
+    target = np.asarray(info["target"], np.int64)
+    return target[target >= 0]
+
+
+def reference_sequences(infos: Sequence[Info], spec: WriterSpec) -> Sequences:
+    steps = spec.text.token_limit
+    targets = [target_of(info)[:steps] for info in infos]
+    tokens = np.stack([np.pad(target, (0, steps - len(target)), constant_values=END) for target in targets])
+    return Sequences(tokens[:, None], np.array([[len(target)] for target in targets]))
+
+
+def reference_of(info: dict[str, Any], vocabulary: Vocabulary) -> list[str]:
+    return list(info.get("reference") or vocabulary.decode(target_of(info)))
+
+
+def original_of(info: dict[str, Any], spec: WriterSpec) -> str:
+    return info["report"] if "report" in info else " ".join(reference_of(info, Vocabulary(spec.vocabulary)))
