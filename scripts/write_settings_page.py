@@ -12,18 +12,36 @@ from thoraxrl.settings import Settings
 PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
 INTRODUCTION = """# Settings
 
-A run's settings come from a preset, then `--config FILE`, then each `--set KEY=VALUE`; the later wins. Values are
-YAML. Keys may be dotted or nested. Naming another `backbone.name` or `writer.name` drops the earlier `options`.
-A run's `config.yaml` or a search's `best.yaml` is complete, and takes nothing from a preset.
+This page lists every setting. Most runs need only a preset and a few changes to it.
 
-| Preset | For |
+## Choose a preset
+
+| `--preset` | Use it for |
 |---|---|
 | [`tiny`](../thoraxrl/runs/presets/tiny.yaml) | Trying things out: about a minute on any data, and no download |
 | [`cpu`](../thoraxrl/runs/presets/cpu.yaml) | Two cores and a few thousand studies. The default without a GPU |
 | [`gpu`](../thoraxrl/runs/presets/gpu.yaml) | One GPU or more. The default with one |
 | [`paper`](../thoraxrl/runs/presets/paper.yaml) | The papers' settings |
 
-The defaults below hold where a preset is silent. `scripts/write_settings_page.py` writes this page.
+## Change a setting
+
+    thoraxrl train classify DATA --out runs/longer --preset cpu --set td.epochs=8 --set data.views=frontal
+
+Values are YAML. To keep several changes in a file, name it with `--config FILE`. Its keys may be dotted or nested:
+
+    data.views: frontal
+    td:
+      epochs: 8
+
+`--set` overrides `--config`, which overrides the preset. Changing `backbone.name` or `writer.name` drops the `options`
+that were set for the earlier one. A run's `config.yaml` and a search's `best.yaml` are complete, and take nothing from
+a preset.
+
+The defaults below apply only where the preset does not set the key; a run's `config.yaml` shows the values that it
+used. A [plug-in's name](plugins.md) is an entry point or `module:Name`. For `STAGE`, write one of the writer's stages
+(`cross_entropy`, `policy_gradient`) or the classifier's (`priors`, `td`).
+
+`scripts/write_settings_page.py` writes this page.
 """
 
 

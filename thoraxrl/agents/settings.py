@@ -12,29 +12,39 @@ Device = Literal["auto", "cpu", "cuda"]
 
 
 class ImageSettings(Settings):
-    size: int = Field(224, ge=16, le=2048, description="Each view is resized to this many pixels a side.")
+    size: int = Field(224, ge=16, le=2048, description="Each image is resized to a square of this many pixels a side.")
     normalise: Literal["backbone", "image"] = Field(
-        "backbone", description="Scale as the backbone was pretrained, or each image to mean 0 and variance 1."
+        "backbone",
+        description="Normalise pixels as in the backbone's pretraining, or each image to mean 0 and variance 1.",
     )
 
 
 class BackboneSettings(Settings):
-    name: str = Field("swin_tiny_patch4_window7_224.ms_in1k", description="Any timm model, or `googlenet`.")
-    pretrained: bool = Field(True, description="Start from timm's weights, or else from random ones.")
-    weights: str | None = Field(None, description="A file of pretrained weights, used in place of a download.")
-    frozen: bool = Field(False, description="Do not train it. Without augmentation, its features are cached.")
-    drop_stages: int = Field(
-        0, ge=0, description="Leave out so many of its last stages, which know ImageNet better than radiographs."
+    name: str = Field(
+        "swin_tiny_patch4_window7_224.ms_in1k", description="The image encoder: any timm model, or `googlenet`."
     )
-    grid: int | None = Field(None, ge=1, description="Average its features down to at most so many patches a side.")
+    pretrained: bool = Field(True, description="Start from timm's pretrained weights. If false, from random ones.")
+    weights: str | None = Field(None, description="A file of pretrained weights, used in place of a download.")
+    frozen: bool = Field(
+        False, description="Do not train the backbone. Without augmentation, its features are then cached."
+    )
+    drop_stages: int = Field(
+        0,
+        ge=0,
+        description="Remove this many of the backbone's last stages, whose features suit ImageNet more than "
+        "radiographs.",
+    )
+    grid: int | None = Field(
+        None, ge=1, description="Average-pool the feature map to at most this many patches a side."
+    )
     standardise: bool = Field(
-        False, description="Centre and scale its features, as measured on training studies before the first update."
+        False, description="Centre and scale the features, with statistics measured on training studies at the start."
     )
     options: dict[str, Any] = Field({}, description="Further arguments for `timm.create_model`.")
 
 
 class TransformerSettings(Settings):
-    width: int = Field(512, ge=1, description="Size of each token's vector.")
+    width: int = Field(512, ge=1, description="The Transformer's hidden size.")
     heads: int = Field(8, ge=1, description="Attention heads.")
     feed_forward: int = Field(512, ge=1, description="Width of the feed-forward layers.")
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout rate.")
@@ -47,41 +57,58 @@ class TransformerSettings(Settings):
 
 
 class WriterSettings(TransformerSettings):
-    name: str = Field("memory", description="Ours, an entry point or `module:Name`.")
-    encoder_layers: int = Field(3, ge=0, description="Transformer layers over the patches.")
+    name: str = Field("memory", description="The writer's network: the built-in `memory`, or a plug-in's name.")
+    encoder_layers: int = Field(3, ge=0, description="Transformer layers over the image patches.")
     decoder_layers: int = Field(3, ge=1, description="Transformer layers over the words.")
-    memory_slots: int = Field(3, ge=0, description="Rows of the relational memory; 0 gives plain layer norms.")
+    memory_slots: int = Field(
+        3, ge=0, description="Slots of the relational memory; 0 removes it and uses plain layer norms."
+    )
     calls_findings: bool = Field(
-        False, description="First call the findings with a linear probe, then write from them."
+        False, description="Predict the findings with a linear probe first, then write the report from them."
     )
     whole_sentences: bool = Field(
-        False, description="Write only sentences of the training reports, which agree with the calls and each other."
+        False,
+        description="Constrain decoding to sentences of the training reports that agree with the predicted findings "
+        "and with each other.",
     )
-    options: dict[str, Any] = Field({}, description="Arguments for a plugged-in writer.")
+    options: dict[str, Any] = Field({}, description="Constructor arguments for a plug-in writer.")
 
 
 class DecodingSettings(Settings):
     beams: int = Field(3, ge=1, le=64, description="Beam width for validation and prediction; 1 is greedy.")
     length_penalty: float = Field(
-        0.0, ge=0, description="Beams are ranked by log-probability over length to this power."
+        0.0,
+        ge=0,
+        description="Beams are ranked by log-probability divided by length to this power. Raise it for longer reports.",
     )
     finding_threshold: float = Field(
-        0.2, ge=0, le=1, description="With `writer.calls_findings`, findings likelier than this are reported."
+        0.2,
+        ge=0,
+        le=1,
+        description="With `writer.calls_findings`, a finding is reported above this probability. Lower it to report "
+        "more findings.",
     )
 
 
 class ClassifierSettings(TransformerSettings):
-    width: int = Field(256, ge=1, description="Size of each token's vector.")
+    width: int = Field(256, ge=1, description="The agents' hidden size.")
     heads: int = Field(4, ge=1, description="Attention heads.")
     layers: int = Field(2, ge=1, description="Decoder layers of the diagnostic agent.")
-    diagnostic: bool = Field(True, description="Without the diagnostic agent, the mean of the priors decides.")
+    diagnostic: bool = Field(
+        True, description="Use the diagnostic agent. If false, the mean of the prior agents decides."
+    )
     probe_share: float = Field(
-        0.0, ge=0, le=1, description="A linear probe's share of the logit; the agents have the rest."
+        0.0,
+        ge=0,
+        le=1,
+        description="Weight of a linear probe in each label's logit; the agents have the rest. 0 turns it off.",
     )
     priors: list[str] = Field(
-        ["semantic", "visual"], description="The prior agents: ours, entry points or `module:Name`."
+        ["semantic", "visual"], description="The prior agents: `semantic`, `visual` or plug-ins' names."
     )
-    options: dict[str, dict[str, Any]] = Field({}, description="Arguments for plugged-in priors, by name.")
+    options: dict[str, dict[str, Any]] = Field(
+        {}, description="Constructor arguments for plug-in prior agents, by name."
+    )
 
     @model_validator(mode="after")
     def _is_a_team(self) -> Self:

@@ -31,32 +31,50 @@ Role = Literal[
 
 class DataSettings(Settings):
     path: str | None = Field(None, description="The data set's folder or table.")
-    reader: str | None = Field(None, description="Ours, an entry point or `module:Name`. Unset, it is recognised.")
+    reader: str | None = Field(
+        None, description="The data's layout, or a plug-in reader's name. If unset, it is detected."
+    )
     options: dict[str, Any] = Field({}, description="Arguments for the reader.")
-    images: str | None = Field(None, description="The folder of the images, if it is not that of the table.")
-    columns: dict[Role, str] = Field({}, description="For a table of your own: the name of the column for each role.")
+    images: str | None = Field(None, description="The folder of the images, if they are not under the table's folder.")
+    columns: dict[Role, str] = Field(
+        {}, description="Names your table's columns where they are not recognised, as in `data.columns.patient=MRN`."
+    )
     labels: list[str] | Literal["five"] | None = Field(
-        None, description="The labels to use; `five` is CheXpert's five. Unset, all."
+        None, description="A list of the labels to use, or `five` for CheXpert's usual five. If unset, all."
     )
     sections: Literal["findings", "impression", "both"] = Field(
-        "findings", description="The report, where the data has both sections."
+        "findings", description="Which sections of each report to learn and score."
     )
-    views: ViewChoice = Field("all", description="The views to use. Frontal ones come first.")
-    skip_problems: bool = Field(False, description="Go on without the studies that have problems.")
+    views: ViewChoice = Field("all", description="Which of a study's images to use. Frontal views are ordered first.")
+    skip_problems: bool = Field(
+        False, description="Leave out studies with problems, such as a missing image, instead of stopping."
+    )
     validation_fraction: float = Field(
-        0.15, gt=0, lt=1, description="Share of the training patients held out, where the data names none."
+        0.15,
+        gt=0,
+        lt=1,
+        description="Fraction of the training patients held out for validation, if the data has no such split.",
     )
     test_fraction: float = Field(
-        0.2, ge=0, lt=1, description="Share of the patients held out, where the data names no test split."
+        0.2, ge=0, lt=1, description="Fraction of the patients held out for testing, if the data has no such split."
     )
-    split_seed: int = Field(0, ge=0, description="Picks the held-out patients. The run's seed does not.")
+    split_seed: int = Field(0, ge=0, description="Seeds the choice of held-out patients, independently of `seed`.")
     limit: int | None = Field(None, ge=1, description="Use at most this many studies of each split.")
-    train_fraction: float = Field(1.0, gt=0, le=1, description="Train on this share of the training patients.")
+    train_fraction: float = Field(1.0, gt=0, le=1, description="Train on this fraction of the training patients.")
     part: tuple[float, float] = Field(
-        (0, 1), description="In every split, only the patients between these shares, youngest first."
+        (0, 1),
+        description="For continual learning: sort each split's patients by age, and keep this range. `[0, 0.5]` is "
+        "the younger half.",
     )
-    replay_fraction: float = Field(0.0, ge=0, le=1, description="Also train on this share of those before `part`.")
-    unseen: list[str] = Field([], description="Labels not to learn. Patients who have one stay out of training.")
+    replay_fraction: float = Field(
+        0.0,
+        ge=0,
+        le=1,
+        description="For continual learning: also train on this fraction of the patients before `data.part`.",
+    )
+    unseen: list[str] = Field(
+        [], description="Labels held back for `few-shot`. Patients who have one stay out of training."
+    )
 
     @property
     def label_names(self) -> Sequence[str]:
@@ -70,17 +88,23 @@ class DataSettings(Settings):
 
 
 class TextSettings(Settings):
-    protocol: Protocol = Field("default", description="How reports are cleaned and references are made.")
-    min_count: int = Field(3, ge=1, description="Words in the reports of fewer training patients become `<unk>`.")
+    protocol: Protocol = Field(
+        "default", description="How report text is cleaned. `published` matches the papers' preprocessing."
+    )
+    min_count: int = Field(
+        3, ge=1, description="A word becomes `<unk>` unless the reports of this many training patients hold it."
+    )
     count_by: Literal["patient", "occurrence"] = Field(
-        "patient", description="By `occurrence`, as R2Gen counts, one patient's name can enter the model."
+        "patient",
+        description="What `text.min_count` counts. With `occurrence`, as in R2Gen, one patient's name can enter the "
+        "vocabulary.",
     )
     max_tokens: int | None = Field(
         None,
         ge=2,
         le=MOST_TOKENS,
-        description="Longest report, with its end token. Unset, 60 or the longest training report, whichever is more; "
-        "under the published protocol, 60.",
+        description="The longest report, counting its end token. If unset, 60 or the longest training report, "
+        "whichever is more; under the published protocol, 60.",
     )
 
     @property

@@ -8,20 +8,28 @@ from thoraxrl.settings import Settings
 
 
 class EnvSettings(Settings):
-    id: str | None = Field(None, description="A Gymnasium id, an entry point or `module:Name`. Unset, the task's own.")
-    options: dict[str, Any] = Field({}, description="Further arguments for its constructor.")
-    episodes_per_epoch: int = Field(256, ge=1, description="For an environment that has no data set.")
-    validation_episodes: int = Field(128, ge=1, description="For an environment that has no data set.")
+    id: str | None = Field(
+        None, description="An environment to use in place of the task's own: a Gymnasium id or a plug-in's name."
+    )
+    options: dict[str, Any] = Field({}, description="Further arguments for the environment's constructor.")
+    episodes_per_epoch: int = Field(256, ge=1, description="Episodes in an epoch, for an environment with no data set.")
+    validation_episodes: int = Field(
+        128, ge=1, description="Episodes in validation, for an environment with no data set."
+    )
 
 
 class RewardSettings(Settings):
     weights: dict[str, NonNegativeFloat] = Field(
-        {"bleu_4": 5, "meteor": 1, "rouge_l": 5}, description="A ratio between the terms; 0 turns one off."
+        {"bleu_4": 5, "meteor": 1, "rouge_l": 5},
+        description="Relative weights of the reward terms: these three, `findings` or plug-ins. 0 turns one off.",
     )
     penalty_exponent: float | None = Field(
-        2.0, ge=0, description="The exponent of the penalty factor; `null` leaves the factor out."
+        2.0,
+        ge=0,
+        description="The exponent `a` of the penalty factor `(1 - tanh r) ** a + 1`, which multiplies the reward `r`; "
+        "`null` removes the factor.",
     )
-    options: dict[str, dict[str, Any]] = Field({}, description="Arguments for plugged-in terms, by name.")
+    options: dict[str, dict[str, Any]] = Field({}, description="Constructor arguments for reward terms, by name.")
 
     @model_validator(mode="after")
     def _has_terms(self) -> Self:

@@ -20,7 +20,7 @@ class ClassifyRecipe(Recipe):
     uncertain: Literal["ignore", "positive", "negative"] = Field(
         "ignore", description="What an uncertain label counts as. An ignored one gives no reward and no loss."
     )
-    episode_length: int = Field(4, ge=1, description="Studies in an episode.")
+    episode_length: int = Field(4, ge=1, description="Studies in an episode. Each step labels one study.")
     classifier: ClassifierSettings = ClassifierSettings()
     priors: Stage = Stage()
     td: TemporalDifferenceStage = TemporalDifferenceStage()

@@ -20,12 +20,19 @@ class Recipe(Settings):
     """What ranks a search's trials by default. No setting may change its meaning."""
 
     task: str
-    seed: int = Field(0, ge=0, lt=2**32, description="Decides the first weights, the order and all sampling.")
+    seed: int = Field(
+        0,
+        ge=0,
+        lt=2**32,
+        description="Seeds the initial weights, the order of the data and all sampling. It does not change the splits.",
+    )
     select_by: str
     select_from: Literal["all", "last_stage"] = Field(
-        "all", description="The epochs from which the best model is picked."
+        "all", description="Whether the best model may come from any epoch, or only from the last stage that ran."
     )
-    labeller: str = Field("rules", description="Reads findings out of reports: ours, an entry point or `module:Name`.")
+    labeller: str = Field(
+        "rules", description="Extracts findings from report text: the built-in `rules`, or a plug-in's name."
+    )
     data: DataSettings = DataSettings()
     env: EnvSettings = EnvSettings()
     images: ImageSettings = ImageSettings()

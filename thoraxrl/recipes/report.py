@@ -19,7 +19,9 @@ class ReportRecipe(Recipe):
 
     task: Literal["report"] = "report"
     select_by: ReportMetric = Field("reward", description="The validation metric that picks the best model.")
-    guide: str | None = Field(None, description="A classifier's run, to lend the writer its backbone and its evidence.")
+    guide: str | None = Field(
+        None, description="The run folder of a classifier whose frozen backbone and outputs the writer builds on."
+    )
     text: TextSettings = TextSettings()
     writer: WriterSettings = WriterSettings()
     decoding: DecodingSettings = DecodingSettings()

@@ -11,13 +11,23 @@ from thoraxrl.settings import Settings
 
 class Stage(Settings):
     epochs: int = Field(10, ge=0, description="Passes over the training split; 0 skips the stage.")
-    batch_size: int = Field(16, ge=1, description="New studies in each update, over all learners.")
-    learning_rate: float = Field(1e-4, gt=0, description="AdamW's peak rate.")
-    backbone_factor: float = Field(1.0, ge=0, description="The backbone's rate, as a multiple of that.")
-    weight_decay: float = Field(0.01, ge=0, description="Decoupled; not applied to biases and norms.")
-    schedule: Literal["cosine", "constant"] = Field("cosine", description="The rate after the warm-up.")
-    warmup: float = Field(0.05, ge=0, lt=1, description="Share of the stage over which the rate rises.")
-    gradient_clip: float | None = Field(1.0, gt=0, description="Largest norm of the gradient.")
+    batch_size: int = Field(
+        16, ge=1, description="Studies in each update, in total over all learners. Replayed studies come on top."
+    )
+    learning_rate: float = Field(1e-4, gt=0, description="AdamW's peak learning rate.")
+    backbone_factor: float = Field(
+        1.0, ge=0, description="The backbone's learning rate, as a multiple of `learning_rate`."
+    )
+    weight_decay: float = Field(0.01, ge=0, description="AdamW's weight decay. Biases and norms get none.")
+    schedule: Literal["cosine", "constant"] = Field(
+        "cosine", description="How the learning rate changes after the warm-up."
+    )
+    warmup: float = Field(
+        0.05, ge=0, lt=1, description="Fraction of the stage's updates spent on learning-rate warm-up."
+    )
+    gradient_clip: float | None = Field(
+        1.0, gt=0, description="Clip the gradient to this norm; `null` turns clipping off."
+    )
 
     def rate(self, update: int, updates: int) -> float:
         rising = min(1, (update + 1) / max(1, self.warmup * updates))
@@ -26,18 +36,32 @@ class Stage(Settings):
 
 
 class CrossEntropyStage(Stage):
-    label_smoothing: float = Field(0.0, ge=0, lt=1, description="Share of each target spread over all words.")
+    label_smoothing: float = Field(
+        0.0, ge=0, lt=1, description="Fraction of each target's probability that is spread over the whole vocabulary."
+    )
 
 
 class PolicyGradientStage(Stage):
     baseline: Literal["greedy", "leave_one_out"] = Field(
-        "greedy", description="The greedy report's reward, or the mean of the study's other samples."
+        "greedy",
+        description="What is subtracted from a sample's reward: the greedy report's reward (self-critical training), "
+        "or the mean reward of the study's other samples.",
     )
     samples: int = Field(1, ge=1, description="Reports sampled for each study.")
-    even_advantages: bool = Field(False, description="Scale each study's advantages to about the same size.")
-    cross_entropy_weight: float = Field(0.0, ge=0, description="Weight of the reference's own log-likelihood.")
+    even_advantages: bool = Field(
+        False,
+        description="Normalise the advantages within each study, so that a few studies do not dominate an update.",
+    )
+    cross_entropy_weight: float = Field(
+        0.0,
+        ge=0,
+        description="Weight of a cross-entropy loss on the reference report, added to the policy-gradient loss.",
+    )
     cross_entropy_end: float = Field(
-        1.0, ge=0, description="The share of that weight left at the stage's end. A low share lets RL lead later on."
+        1.0,
+        ge=0,
+        description="`cross_entropy_weight` decays exponentially to this fraction of itself over the stage. The early "
+        "weight keeps the writer from settling on one wording too soon.",
     )
 
     def reference_weight(self, progress: float) -> float:
@@ -51,17 +75,28 @@ class PolicyGradientStage(Stage):
 
 
 class TemporalDifferenceStage(Stage):
-    discount: float = Field(0.5, ge=0, lt=1, description="Weight of the next study's value in the TD target.")
-    td_weight: float = Field(1.0, ge=0, description="Weight of the TD losses; 0 turns RL off.")
-    supervised_weight: float = Field(1.0, ge=0, description="Weight of the supervised losses.")
-    focus_positive: float = Field(0.0, ge=0, description="The asymmetric loss's exponent for present labels.")
-    focus_negative: float = Field(1.0, ge=0, description="The asymmetric loss's exponent for absent labels.")
-    exploration: Literal["swap_top", "per_label"] = Field(
-        "swap_top", description="The paper's rule, or a random call for each label by itself."
+    discount: float = Field(
+        0.5, ge=0, lt=1, description="The discount factor: the weight of the next study's value in the TD target."
     )
-    epsilon_min: float = Field(0.2, ge=0, le=1, description="The chance of exploring falls from 1 to this.")
+    td_weight: float = Field(1.0, ge=0, description="Weight of the temporal-difference (TD) losses; 0 turns RL off.")
+    supervised_weight: float = Field(1.0, ge=0, description="Weight of the supervised losses.")
+    focus_positive: float = Field(
+        0.0,
+        ge=0,
+        description="The asymmetric loss's focusing exponent for present labels. Higher values down-weight easy ones "
+        "more.",
+    )
+    focus_negative: float = Field(1.0, ge=0, description="The same exponent for absent labels.")
+    exploration: Literal["swap_top", "per_label"] = Field(
+        "swap_top",
+        description="`swap_top`, the paper's rule, predicts the top-scoring label absent and the runner-up present. "
+        "`per_label` is epsilon-greedy for each label independently.",
+    )
+    epsilon_min: float = Field(
+        0.2, ge=0, le=1, description="Epsilon, the chance of exploring, falls linearly from 1 to this."
+    )
     replay_ratio: float = Field(1.0, ge=0, description="Replayed episodes for each new one in an update.")
-    replay_capacity: int = Field(10_000, ge=1, description="Episodes kept for replay.")
+    replay_capacity: int = Field(10_000, ge=1, description="Episodes kept in the replay buffer.")
     target_every: int = Field(20, ge=1, description="Updates between copies to the target network.")
 
     @model_validator(mode="after")
@@ -73,10 +108,19 @@ class TemporalDifferenceStage(Stage):
 
 class AugmentSettings(Settings):
     kind: Literal["none", "jitter", "randaugment"] = Field(
-        "none", description="`jitter` is a small turn, zoom, shift and change of exposure."
+        "none",
+        description="Image augmentation in training. `jitter` is a small rotation, zoom, shift and change of exposure.",
     )
-    flip: bool = Field(False, description="Mirror half of the studies. Reports say left and right, so not there.")
-    one_view: float = Field(0.0, ge=0, le=1, description="The chance that a study shows only its first view.")
+    flip: bool = Field(
+        False, description="Mirror half of the studies. Refused for a writer, because reports say left and right."
+    )
+    one_view: float = Field(
+        0.0,
+        ge=0,
+        le=1,
+        description="The chance that a training study shows only its first view. It prepares a model for studies with "
+        "one image.",
+    )
 
     @property
     def changes_pixels(self) -> bool:
@@ -84,26 +128,37 @@ class AugmentSettings(Settings):
 
 
 class InheritanceSettings(Settings):
-    run: str | None = Field(None, description="A run whose model this one starts from.")
+    run: str | None = Field(
+        None, description="The run folder whose weights this run starts from. `--init-from` sets it."
+    )
     parts: Literal["all", "priors", "backbone"] = Field(
-        "all", description="What to take. `priors` includes the backbone."
+        "all", description="Which weights to copy. `priors` is the prior agents and the backbone."
     )
 
 
 class HardwareSettings(Settings):
-    device: Device = Field("auto", description="`auto` is CUDA when present.")
-    precision: Precision = Field("auto", description="`auto` is bfloat16 where the hardware has it.")
-    learners: int = Field(1, ge=1, description="Processes that share each batch.")
-    gpus_per_learner: float | None = Field(None, ge=0, le=1, description="Unset, 1 if there are GPUs.")
-    cpus_per_learner: float | None = Field(None, gt=0, description="Unset, an equal share, at most 8.")
-    address: str | None = Field(None, description="A running Ray cluster, as `auto` or `host:port`.")
+    device: Device = Field("auto", description="Where to compute. `auto` is CUDA when present.")
+    precision: Precision = Field(
+        "auto", description="The floating-point type. `auto` is bfloat16 where the hardware supports it."
+    )
+    learners: int = Field(1, ge=1, description="Data-parallel processes that share each batch. `--learners` sets it.")
+    gpus_per_learner: float | None = Field(
+        None, ge=0, le=1, description="GPUs for each learner, from 0 to 1. If unset, 1 where there are GPUs."
+    )
+    cpus_per_learner: float | None = Field(
+        None, gt=0, description="Cores for each learner. If unset, an equal share of the cores, at most 8."
+    )
+    address: str | None = Field(None, description="A running Ray cluster to join, as `auto` or `host:port`.")
     autoscaling: bool = Field(
-        False, description="The cluster can grow, so do not refuse a request that it is too small for."
+        False,
+        description="Set it if the cluster can grow. A request that exceeds its present nodes is then not refused.",
     )
     wait_seconds: float = Field(600, gt=0, description="How long to wait for a busy cluster to have room.")
 
 
 class CheckpointSettings(Settings):
-    every_seconds: float = Field(120, ge=0, description="Training time between checkpoints; 0 is every update.")
-    keep: int = Field(2, ge=1, description="How many stay on disk.")
-    restarts: int = Field(3, ge=0, description="How often a run recovers from a lost learner or node.")
+    every_seconds: float = Field(
+        120, ge=0, description="Seconds of training between checkpoints; 0 saves after every update."
+    )
+    keep: int = Field(2, ge=1, description="How many checkpoints stay on disk.")
+    restarts: int = Field(3, ge=0, description="How many times a run restarts after losing a learner or a node.")
