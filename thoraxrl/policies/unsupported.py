@@ -61,8 +61,8 @@ def refuse_unsupported_settings(config: Any, defaults: Any) -> None:
     """It compares every attribute with its default, so a setting that a later RLlib adds is refused too."""
     usual, problems = defaults.to_dict(), []
     for key, value in config.to_dict().items():
-        name, is_tunes_own = key.lstrip("_"), key.startswith("__")
-        if name not in SUPPORTED and not is_tunes_own and (key not in usual or value != usual[key]):
+        name, is_rays_own = key.lstrip("_"), key.startswith("__") or key == "class"
+        if name not in SUPPORTED and not is_rays_own and (key not in usual or value != usual[key]):
             advice = next(advice for pattern, advice in ADVICE.items() if re.search(pattern, name))
             problems.append(f"{type(config).__name__} does not take {name}={value!r:.80}. {advice}")
     if problems:
