@@ -3,7 +3,7 @@ BIN := .venv/bin
 # pip would compile on one core. Some packages hold files that are not valid Python, so errors do not count.
 COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib thoraxrl || true
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-unit lint
 
 install: .venv/.installed-dev
 
@@ -13,10 +13,14 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadgroup
 
+test-unit: .venv/.installed-dev
+	$(BIN)/pytest -n 2 tests/unit
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

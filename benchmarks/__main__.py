@@ -11,8 +11,8 @@ import torch
 
 from benchmarks import classifier, data, reward, writer
 from benchmarks.measure import Measured, Setting, matrix_product_rate, measure_apart
+from benchmarks.nltk_wordnet import WORDNET
 from benchmarks.workload import DEFAULT_DATA, write_workload
-from tests.nltk_wordnet import WORDNET
 
 COMPARISONS = {
     "report_rl_step": (writer.our_rl_step, writer.plain_rl_step),

@@ -11,7 +11,7 @@ from benchmarks.measure import Job, Setting
 from benchmarks.workload import algorithm_for, learner_of
 from thoraxrl.data.cache import PixelCache
 from thoraxrl.data.reading import read_dataset
-from thoraxrl.policies.learner import UpdateRequest
+from thoraxrl.policies.update import UpdateRequest
 
 IMAGES, BATCH, SIZE = 256, 32, 224
 
@@ -50,7 +50,8 @@ def our_epoch(setting: Setting) -> Job:
 
     def epoch() -> None:
         for keys in algorithm.epoch_batches():
-            learner.augmented(learner.envs.reset(keys)[0], learner.generators(UpdateRequest("td", 0, 1, keys, [])))
+            generators = UpdateRequest("td", 0, 1, keys, []).episode_generators()
+            learner.rules["td"].augmented_views(learner.envs.reset(keys)[0], generators)
 
     return Job(epoch)
 

@@ -8,7 +8,7 @@ from nltk.translate.meteor_score import single_meteor_score
 from rouge_score.rouge_scorer import RougeScorer
 
 from benchmarks.measure import Job, Setting
-from tests.nltk_wordnet import open_wordnet
+from benchmarks.nltk_wordnet import open_wordnet
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.envs import REPORT_ENV_ID
 from thoraxrl.envs.batch import EnvBatch, Key

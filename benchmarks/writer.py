@@ -14,8 +14,8 @@ import transformers
 from transformers.modeling_outputs import BaseModelOutput
 
 from benchmarks.measure import Job, Setting
+from benchmarks.plain_writer import PlainWriter
 from benchmarks.workload import algorithm_for, learner_of, training_job
-from tests.plain_writer import PlainWriter
 from thoraxrl.agents.writer.base import build_writer
 from thoraxrl.agents.writer.decoding import GREEDY
 from thoraxrl.data.vocabulary import END
@@ -62,7 +62,7 @@ class Baseline:
         values = {"data": {"path": str(setting.data / "report")}, "text": {"max_tokens": TOKENS}}
         task = ReportTask(ReportRecipe.parse(values))
         self.envs, self.device = EnvBatch(task.env_maker("train")), setting.compute.device
-        self.spec = task.spec(self.envs.env)
+        self.spec = task.model_spec(self.envs.env)
         observations, infos = self.envs.reset([Key(seed) for seed in range(STUDIES)])
         self.pixels = torch.from_numpy(np.stack([each["images"] for each in observations])).to(self.device)
         self.targets = torch.from_numpy(np.stack([info["target"] for info in infos])).to(self.device)
@@ -166,8 +166,8 @@ def transformers_rl_step(setting: Setting) -> Job:
         patches = work.encode()
         sampled, greedy = work.generate(patches, do_sample=True, top_k=0), work.generate(patches)
         logits = work.model(encoder_outputs=(patches,), decoder_input_ids=sampled[:, :-1]).logits
-        surprise = F.cross_entropy(logits.mT, sampled[:, 1:], reduction="none").sum(1)
-        return (work.advantages(sampled[:, 1:].cpu(), greedy[:, 1:].cpu()) * surprise).mean()
+        nll = F.cross_entropy(logits.mT, sampled[:, 1:], reduction="none").sum(1)
+        return (work.advantages(sampled[:, 1:].cpu(), greedy[:, 1:].cpu()) * nll).mean()
 
     return _updates(work.model, loss)
 

@@ -1,20 +1,17 @@
+import gc
 import json
 import os
 import shutil
-from contextlib import nullcontext
-from dataclasses import replace
-from itertools import product
-from types import SimpleNamespace
 from unittest.mock import patch
 
 # Two test processes share two cores, and one thread makes results repeat to the last bit.
 os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1", CUDA_VISIBLE_DEVICES=os.environ.get("TEST_GPUS", ""))
 
+import layouts
 import pytest
 from hypothesis import HealthCheck, settings
-from support import QUICK, SHARED
+from support import SHARED
 
-import thoraxrl
 from thoraxrl.cli.main import main
 from thoraxrl.data.phantoms import write_phantoms
 
@@ -32,20 +29,22 @@ def quiet_and_private(tmp_path_factory):
         yield
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """It imports the libraries. The garbage collector would scan them again and again, and find nothing."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.fixture(autouse=True)
 def without_java(request, monkeypatch):
     """Starting the Java METEOR takes ten seconds."""
     if "java" not in request.node.name:
         monkeypatch.setattr("thoraxrl.metrics.java_meteor.find_jar", lambda: None)
-
-
-@pytest.fixture(scope="session")
-def learnt(many, tmp_path_factory):
-    """A run of each task that has learnt the phantoms. Tests that use it share the group "learnt"."""
-    folder = tmp_path_factory.mktemp("learnt")
-    for task in QUICK:
-        thoraxrl.train(task, many, out=folder / task, preset="tiny", set={"hardware.precision": "float32"})
-    return {task: folder / task for task in QUICK}
 
 
 @pytest.fixture(scope="session")
@@ -87,40 +86,29 @@ def own(few, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def runs(few, tmp_path_factory):
-    """A barely trained run of each task."""
-    folder = tmp_path_factory.mktemp("runs")
-    for task, quick in QUICK.items():
-        thoraxrl.train(task, few, out=folder / task, preset="tiny", set=quick)
-    return {task: folder / task for task in QUICK}
+def nih(tmp_path_factory):
+    return layouts.nih(tmp_path_factory.mktemp("nih"))
 
 
 @pytest.fixture
-def trials_in_this_process(monkeypatch):
-    """Searches run their real trials one after another, with no cluster and no scheduler."""
-    import thoraxrl.runs.loop  # noqa: F401  Before the patches, or it would keep them.
-    from thoraxrl.search.space import point_name
-    from thoraxrl.search.trial import Trial
+def folder(tmp_path):
+    """It holds the images of `layouts.ROWS`."""
+    for row in layouts.ROWS:
+        layouts.image(tmp_path / row[1])
+    return tmp_path
 
-    def run_trials(plan):
-        plan = (
-            replace(plan, search=plan.search.model_copy(update={"searcher": "random"}))
-            if plan.search.searcher == "optuna"
-            else plan
-        )
-        for point, seed in product(plan.search.points(), plan.search.seeds):
-            trial, name = Trial.__new__(Trial), f"{point_name(point)}-seed{seed}"
-            trial._trial_info = SimpleNamespace(trial_name=name)
-            trial.setup({"trial": {"name": name, "point": point, "seed": seed}}, plan)
-            while not trial.step()["done"]:
-                pass
-            trial.cleanup()
-        return []
 
-    monkeypatch.setattr("thoraxrl.search.tuner.run_trials", run_trials)
-    monkeypatch.setattr("thoraxrl.runs.cluster.connected", lambda *_: nullcontext())
-    monkeypatch.setattr("thoraxrl.runs.preflight.check_cluster", lambda recipe, *_, **__: recipe.hardware)
-    monkeypatch.setattr("thoraxrl.runs.preflight.runs_at_once", lambda _: 1)
+@pytest.fixture
+def table(tmp_path):
+    """A table of these columns, each repeated down its rows."""
+
+    def write(rows=6, **columns):
+        for n in range(rows):
+            layouts.image(tmp_path / f"{n}.png")
+        cells = [[f"{n}.png", *(column[n % len(column)] for column in columns.values())] for n in range(rows)]
+        return layouts.table(tmp_path / "own.csv", [["image", *columns], *cells])
+
+    return write
 
 
 class Command:

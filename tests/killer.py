@@ -3,6 +3,7 @@
 It imports everything once and forks for each attempt, so an attempt costs its training and no more.
 """
 
+import gc
 import json
 import os
 import random
@@ -38,6 +39,7 @@ def attempt(task, data, out, settings):
 
 def main(task, data, out, settings, kills):
     score_reports([["a"]], [["a"]])
+    gc.freeze()  # Or each child would copy every page of the modules, just to scan them.
     chance, landed = random.Random(0), []
     for number in range(kills):
         before, child = newest(out), attempt(task, data, out, settings)

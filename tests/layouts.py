@@ -17,6 +17,19 @@ from thoraxrl.data.studies import OBSERVATIONS
 
 _random = np.random.default_rng(0)
 
+HEADER = ["patient", "image", "report", "Mass", "\u00c9panchement", "split"]
+ROWS = [
+    [
+        str(n // 2 + 1),
+        f"caf\u00e9/{n}.png",
+        f"Report, number {n}.",
+        str(n % 2),
+        "0",
+        ["train", "validation", "test"][n // 4 % 3],
+    ]
+    for n in range(16)
+]
+
 
 def image(path, findings=()):
     path.parent.mkdir(parents=True, exist_ok=True)

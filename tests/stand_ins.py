@@ -112,8 +112,14 @@ class NanInValidation(ReportEnv):
 class DriftingRewards(ClassificationEnv):
     def step(self, action):
         self.steps = getattr(self, "steps", 0) + 1
+        observation, reward, *ending, info = super().step(action)
+        return observation, reward + self.steps, *ending, info | {"label_rewards": info["label_rewards"] + self.steps}
+
+
+class ScalarRewardOnly(ClassificationEnv):
+    def step(self, action):
         observation, reward, *rest = super().step(action)
-        return observation, reward + self.steps, *rest
+        return observation, reward + 1, *rest
 
 
 class BadPrior(PriorAgent):

@@ -9,8 +9,6 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from safetensors.torch import load_file
-
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
 BIN = Path(sys.executable).parent
@@ -44,6 +42,30 @@ def quick_recipe(task, data, **changes):
     return make_recipe(task, data, "tiny", set=QUICK[task] | changes)
 
 
+def quick_config(task, data=None, **changes):
+    from thoraxrl.registry import definition
+
+    return definition(task).algorithm.get_default_config().with_recipe(quick_recipe(task, data, **changes))
+
+
+@contextmanager
+def built(config_or_algorithm):
+    algorithm = getattr(config_or_algorithm, "build_algo", lambda: config_or_algorithm)()
+    try:
+        yield algorithm
+    finally:
+        algorithm.stop()
+
+
+def only(term):
+    """Reward settings with one term."""
+    return {"weights": {"bleu_4": 0, "meteor": 0, "rouge_l": 0, term: 1}, "penalty_exponent": None}
+
+
+def learner_of(algorithm):
+    return algorithm.learner_group.first(lambda learner: learner)
+
+
 def train_briefly(task, data, out, **changes):
     """One epoch, of the first stage that gives a model."""
     import thoraxrl
@@ -55,6 +77,8 @@ def train_briefly(task, data, out, **changes):
 
 def last_state(run):
     """Every tensor of a run's newest checkpoint: weights, target network, optimiser, replay and best."""
+    from safetensors.torch import load_file
+
     return load_file(max(Path(run, "checkpoints").glob("0*")) / "state.safetensors")
 
 
@@ -87,6 +111,10 @@ def wait_for(condition, seconds=180):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
+
+
+def python_path(folder):
+    return os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])
 
 
 def shell(script, folder, timeout=900, **variables):

@@ -46,6 +46,7 @@ class RecipeConfig(AlgorithmConfig):
         self.batch_mode, self.rollout_fragment_length, self.num_envs_per_env_runner = "complete_episodes", AUTO, AUTO
         self.evaluation_interval, self.evaluation_duration, self.metrics_num_episodes_for_smoothing = 1, AUTO, AUTO
         self.num_cpus_for_main_process = 0
+        self.log_sys_usage = False  # Its thread would delay every stop.
         # A stage may leave an agent or the backbone out, and no buffer changes in training.
         self.torch_ddp_kwargs = {"find_unused_parameters": True, BUFFER_SYNC: False}
 

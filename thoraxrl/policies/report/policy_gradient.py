@@ -31,7 +31,8 @@ class PolicyGradient(UpdateRule):
 
         with self.compute.autocast():
             played = sample(writer, encoded, self.sampling_noise(generators), calls)
-        rewards = self.envs.play(*played)
+        with torch.no_grad():  # A reward may be a network.
+            rewards = self.envs.play(*played)
         advantages = compute_advantages(rewards, settings.baseline)
         if settings.even_advantages:
             advantages = normalise_advantages(advantages)

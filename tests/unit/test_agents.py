@@ -1,0 +1,169 @@
+from functools import partial
+
+import numpy as np
+import pytest
+import timm
+import torch
+from support import quick_recipe
+
+from benchmarks.plain_writer import PlainWriter
+from thoraxrl.agents.backbones.backbone import Backbone
+from thoraxrl.agents.classifier.network import Classifier
+from thoraxrl.agents.compute import Compute
+from thoraxrl.agents.settings import ClassifierSpec, DecodingSettings, ModelSpec, WriterSpec
+from thoraxrl.agents.views import Views
+from thoraxrl.agents.writer.base import Writer, build_writer
+from thoraxrl.agents.writer.decoding import GREEDY, beam_search, sample
+from thoraxrl.agents.writer.prefixes import Reports
+from thoraxrl.data.vocabulary import UNKNOWN
+
+STEPS, WORDS, COUNTS = 9, 8, [2, 1, 3, 1]
+
+
+@pytest.fixture(scope="module")
+def views():
+    generator = torch.Generator().manual_seed(0)
+    pixels = torch.rand(sum(COUNTS), 32, 32, generator=generator) * torch.rand(sum(COUNTS), 1, 1, generator=generator)
+    return Views((255 * pixels).to(torch.uint8), COUNTS)
+
+
+@pytest.fixture(scope="module", params=[3, 0], ids=["memory", "no memory"])
+def writer(request):
+    changes = {"writer.memory_slots": request.param, "writer.decoder_layers": 2, "text.max_tokens": STEPS}
+    values = quick_recipe("report", None, **changes).model_dump(include=set(WriterSpec.model_fields))
+    torch.manual_seed(3)
+    writer = build_writer(WriterSpec(**values, vocabulary=["<end>", "<unk>", *"abcdef"]), False).eval()
+    with torch.no_grad():  # Large enough for the memory and the image to decide the words.
+        for name, weight in writer.named_parameters():
+            if not name.startswith("backbone"):
+                weight.add_(0.15 * torch.randn_like(weight))
+    return writer
+
+
+@pytest.fixture(params=[{"cpu"}, set()], ids=["compacting", "fixed shapes, as on a GPU"])
+def both_ways(request, monkeypatch):
+    monkeypatch.setattr("thoraxrl.agents.writer.base.COMPACTING_DEVICES", request.param)
+
+
+def plain_studies(writer, views):
+    return [PlainWriter(writer).encode(pixels[None]) for pixels in views.data.split(views.counts)]
+
+
+def as_lists(written):
+    return [[row[:n].tolist() for row, n in zip(*study, strict=True)] for study in zip(*written, strict=True)]
+
+
+@torch.no_grad()
+def test_cached_greedy_and_sampled_decoding_equal_the_plain_equations(writer, views, both_ways):
+    noise = np.random.default_rng(0).random((len(COUNTS), 5, STEPS))
+    noise[:, 0] = GREEDY
+    ours = as_lists(sample(writer, writer.encode_images(views), noise))
+    studies = zip(plain_studies(writer, views), noise, strict=True)
+    assert ours == [PlainWriter(writer).decode(patches.expand(5, -1, -1), rows)[0] for patches, rows in studies]
+    assert len({len(report) for study in ours for report in study}) > 2
+    assert all(UNKNOWN not in report for study in ours for report in study)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(("beams", "length_penalty"), [(2, 0), (3, 0), (3, 1), (10, 0.7)])
+def test_cached_beam_search_equals_the_plain_equations(writer, views, both_ways, beams, length_penalty):
+    settings = DecodingSettings(beams=beams, length_penalty=length_penalty)
+    ours = as_lists(beam_search(writer, writer.encode_images(views), len(COUNTS), settings))
+    search = partial(PlainWriter(writer).beam_search, beams=beams, length_penalty=length_penalty, steps=STEPS)
+    assert ours == [search(patches) for patches in plain_studies(writer, views)]
+
+
+@torch.no_grad()
+def test_a_writer_with_no_cache_of_its_own_decodes_the_same(writer, views, monkeypatch):
+    search = partial(beam_search, writer, writer.encode_images(views), len(COUNTS), DecodingSettings(length_penalty=1))
+    cached = as_lists(search())
+    monkeypatch.setattr(type(writer), "start", Writer.start)
+    assert as_lists(search()) == cached
+
+
+def test_teacher_forcing_on_shared_prefixes_has_the_plain_logits_and_gradients(writer, views):
+    random = np.random.default_rng(0)
+    tokens, lengths = random.integers(2, 4, (len(COUNTS), 3, STEPS)), random.integers(1, STEPS + 1, (len(COUNTS), 3))
+    reports = Reports(tokens, lengths, torch.device("cpu"))
+    assert len(reports.tree.words) < lengths.sum()
+    ours = writer.logits(writer.encode_images(views), reports)
+    studies = zip(plain_studies(writer, views), as_lists((tokens, lengths)), strict=True)
+    logits = PlainWriter(writer).logits
+    plain = torch.cat([logits(p, torch.tensor([r])[:, :-1])[0] for p, tries in studies for r in tries])
+    torch.testing.assert_close(ours, plain, atol=1e-4, rtol=1e-4)
+    gradients = (torch.autograd.grad(each.square().mean(), list(writer.parameters())) for each in (ours, plain))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+def test_bfloat16_agrees_with_float32(writer, views):
+    tokens, lengths = (
+        np.random.default_rng(0).integers(2, WORDS, (len(COUNTS), 1, STEPS)),
+        np.full((len(COUNTS), 1), STEPS),
+    )
+    reports, results = Reports(tokens, lengths, torch.device("cpu")), []
+    for precision in ("float32", "bfloat16"):
+        with Compute.choose("cpu", precision).autocast():
+            encoded = writer.encode_images(views)
+            logits = writer.logits(encoded, reports).float()
+            with torch.no_grad():
+                state = writer.start(encoded, len(COUNTS), 1)
+                stepped = torch.stack([state.step(words, torch.arange(len(COUNTS))) for words in reports.inputs.T], 1)
+        gradients = torch.autograd.grad(logits.square().mean(), list(writer.parameters()))
+        results.append((logits, stepped.float(), torch.cat([each.flatten() for each in gradients])))
+    for exact, fast, tolerance in zip(*results, (0.05, 0.05, 0.1), strict=True):
+        assert 0 < (fast - exact).norm() / exact.norm() < tolerance
+
+
+@torch.no_grad()
+def test_samples_follow_the_policy(writer, views):
+    one = Views(views.data[:1], [1])
+    first = sample(writer, writer.encode_images(one), np.random.default_rng(0).random((1, 4000, 1))).tokens.ravel()
+    plain = PlainWriter(writer)
+    wanted = plain.next_log_probabilities(plain.encode(one.data[None]), torch.zeros(1, 0).long())[0].exp()
+    assert np.bincount(first, minlength=WORDS) / 4000 == pytest.approx(wanted.numpy(), abs=0.025)
+
+
+@pytest.mark.parametrize(
+    ("name", "grid"),
+    [
+        ("resnet18", (2, 2, 512)),
+        ("test_vit", (4, 4, 64)),
+        ("test_convnext", (2, 2, 64)),
+        ("test_efficientnet", (2, 2, 256)),
+    ],
+)
+def test_any_timm_backbone_gives_a_grid_that_does_not_depend_on_the_batch(name, grid):
+    spec = ModelSpec.parse({"images": {"size": 64}, "backbone": {"name": name, "pretrained": False}})
+    backbone, pixels = Backbone(spec, True).train(), torch.randint(256, (3, 64, 64), dtype=torch.uint8)
+    features = backbone(Views(pixels, [3])).data
+    assert features.shape == (3, *grid)
+    torch.testing.assert_close(backbone(Views(pixels[:1], [1])).data, features[:1], atol=1e-4, rtol=1e-3)
+
+
+def test_the_classifier_ignores_padding_and_every_agent_has_a_say(views):
+    values = quick_recipe("classify", None).model_dump(include=set(ClassifierSpec.model_fields))
+    classifier = Classifier(ClassifierSpec(**values, labels=list("abcde")), False).eval()
+    together = classifier(views)
+    assert together.q_values.shape == (len(COUNTS), 3, 5, 2)
+    alone = [classifier(Views(pixels, [len(pixels)])).logits for pixels in views.data.split(COUNTS)]
+    torch.testing.assert_close(torch.cat(alone), together.logits, atol=1e-5, rtol=1e-4)
+    together.logits[:, 0].sum().backward()
+    assert all(weight.grad.any() for weight in classifier.team.priors.parameters())
+
+
+def test_our_swin_is_timms():
+    options = {"embed_dim": 16, "depths": [2, 2], "num_heads": [2, 4], "window_size": 4, "drop_path_rate": 0}
+    name = "swin_tiny_patch4_window7_224"
+    ours = Backbone(
+        ModelSpec.parse({"images": {"size": 64}, "backbone": {"name": name, "options": options}}), False
+    ).model
+    theirs, pixels = timm.create_model(name, img_size=64, num_classes=0, **options), torch.randn(3, 3, 64, 64)
+    for weight in ours.parameters():
+        weight.data.normal_(std=0.3)
+    theirs.load_state_dict(ours.state_dict())
+    outputs = [model.forward_features(pixels) for model in (ours, theirs)]
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
+    gradients = [
+        torch.autograd.grad(y.square().mean(), m.parameters()) for y, m in zip(outputs, (ours, theirs), strict=True)
+    ]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)

@@ -1,0 +1,92 @@
+"""Whatever its weights, a writer of whole sentences says what it called, once, and nothing against it."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from support import quick_recipe
+
+from thoraxrl.agents.settings import DecodingSettings, WriterSpec
+from thoraxrl.agents.views import Views
+from thoraxrl.agents.writer.base import build_writer
+from thoraxrl.agents.writer.decoding import beam_search, sample
+from thoraxrl.agents.writer.findings import FINDING_COLUMNS, FINDINGS
+from thoraxrl.agents.writer.prefixes import Reports
+from thoraxrl.data.settings import TextSettings
+from thoraxrl.data.studies import Study
+from thoraxrl.data.text import sentences_of, tokenise
+from thoraxrl.data.vocabulary import Vocabulary
+from thoraxrl.metrics.coherence import faults
+from thoraxrl.metrics.findings.rules import RuleLabeller
+from thoraxrl.tasks.report.sentences import allowed_sentences
+
+REPORTS = [
+    *["The heart is normal. The lungs are clear. No effusion or pneumothorax. No XXXX of edema."] * 2,
+    *["The heart is enlarged. The heart is enlarged and there is an effusion. No effusion. No pneumothorax."] * 2,
+    *["Mild cardiomegaly. Small effusion. The spine is straight. Clear lungs."] * 2,
+    "Basilar atelectasis. The patient was seen on Tuesday.",
+]
+VOCABULARY = Vocabulary.from_counts(Counter(tokenise(" ".join(REPORTS))), 1)
+CALLS = [[], ["Cardiomegaly"], ["Atelectasis", "Pleural Effusion"], ["Cardiomegaly", "Pleural Effusion"]]
+
+
+def usable(reports):
+    studies = [Study(str(number), str(number), (), report=report) for number, report in enumerate(reports)]
+    return allowed_sentences(studies, TextSettings(), VOCABULARY.words, RuleLabeller())
+
+
+def writer_and_encoded(max_tokens):
+    recipe = quick_recipe("report", None, **{"text.max_tokens": max_tokens})
+    values = recipe.model_dump(include=set(WriterSpec.model_fields))
+    torch.manual_seed(0)
+    writer = build_writer(WriterSpec(**values, vocabulary=VOCABULARY.words, sentences=usable(REPORTS)), False)
+    return writer.eval(), writer.encode_images(Views(torch.randint(256, (len(CALLS), 32, 32)), [1] * len(CALLS)))
+
+
+def as_tensor(calls):
+    return torch.tensor([[name in each for name in FINDINGS] for each in calls])
+
+
+def test_sentences_must_recur_and_hold_no_redaction_and_a_rare_finding_is_said_plainly():
+    texts = {each.text for each in usable(REPORTS)}
+    assert {"the spine is straight .", "atelectasis ."} <= texts
+    assert not any(word in text for text in texts for word in ("tuesday", "xxxx", "basilar"))
+    assert usable([REPORTS[0], REPORTS[-1]]) == []  # Free text is left free.
+
+
+@pytest.fixture(params=[{"cpu"}, set()], ids=["compacting", "fixed shapes, as on a GPU"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr("thoraxrl.agents.writer.base.COMPACTING_DEVICES", request.param)
+
+
+@pytest.mark.usefixtures("either_way")
+def test_samples_and_beams_name_exactly_the_calls_in_known_sentences():
+    (writer, encoded), calls = writer_and_encoded(60), as_tensor(CALLS)
+    known = {tuple(each.text.split()) for each in writer.spec.sentences}
+    sampled = sample(writer, encoded, np.random.default_rng(0).random((len(CALLS), 40, 60)), calls)
+    searched = beam_search(writer, encoded, len(CALLS), DecodingSettings(beams=30, length_penalty=1), calls)
+    for study, wanted in zip(np.concatenate([sampled.tokens, searched.tokens], axis=1), calls.tolist(), strict=True):
+        reports = [VOCABULARY.decode(tokens) for tokens in study]
+        assert len(set(map(tuple, reports))) > 5
+        assert all(not faults(words) and known.issuperset(sentences_of(words)) for words in reports)
+        assert (RuleLabeller().named([" ".join(words) for words in reports])[:, FINDING_COLUMNS] == wanted).all()
+
+
+@pytest.mark.parametrize("calls", [None, as_tensor([["Fracture"]] * len(CALLS))], ids=["no caller", "no words for it"])
+def test_every_report_ends_in_time(calls):
+    writer, encoded = writer_and_encoded(12)
+    written = sample(writer, encoded, np.random.default_rng(0).random((len(CALLS), 40, 12)), calls)
+    reports = [VOCABULARY.decode(tokens) for study in written.tokens for tokens in study]
+    assert max(map(len, reports)) == 11
+    assert not any(map(faults, reports))
+
+
+def test_the_gradient_is_taken_under_the_policy_that_sampled():
+    (writer, encoded), calls = writer_and_encoded(60), as_tensor(CALLS)
+    noise = np.random.default_rng(0).random((len(CALLS), 5, 60))
+    reports = Reports(*sample(writer, encoded, noise, calls), torch.device("cpu"))
+    masks = reports.slots.unpad(writer.grammar.masks(reports.inputs, calls))
+    cumulative = writer.logits(encoded, reports).where(masks, -torch.inf).softmax(-1).cumsum(-1)
+    draws = 1 - reports.slots.unpad(torch.from_numpy(noise[..., : reports.steps, None].copy()))
+    assert (cumulative < draws).sum(-1).equal(reports.targets)
