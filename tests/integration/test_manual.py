@@ -19,7 +19,7 @@ from thoraxrl.storage.search_folder import SearchFolder
 
 SMALLER = """#!/usr/bin/env bash
 case "$*" in
-  *--env*) exec {command} "$@" --set images.size=32 ;;
+  *--env*) exec {command} "$@" --set images.size=32 --set hardware.precision=float32 --set td.epochs=3 ;;
   train\\ report*) exec {command} "$@" {report} ;;
   tune\\ memory*) exec {command} "$@" {report} --set policy_gradient.epochs=0 --seeds 1 ;;
   *--preset\\ cpu*) exec {command} "$@" {classify} --set backbone.pretrained=false --set backbone.drop_stages=0 ;;

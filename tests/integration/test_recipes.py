@@ -105,9 +105,8 @@ def test_the_cpu_writer_says_what_it_calls_from_one_view_too(many, tmp_path):
 @pytest.mark.parametrize("preset", ["cpu", "gpu"])
 def test_a_recipe_resumes_bit_for_bit(few, tmp_path, preset, task, stages):
     settings = OFFLINE | {f"{stages[0]}.epochs": 1, f"{stages[1]}.epochs": 2}
-    settings |= {"images.size": 32, "data.limit": 8} | (
-        {"text.max_tokens": 32, "writer.width": 64} if task == "report" else {}
-    )
+    settings |= {"images.size": 32, "data.limit": 8}
+    settings |= {"text.max_tokens": 32, "writer.width": 64} if task == "report" else {}
     thoraxrl.train(task, few, out=tmp_path / "calm", preset=preset, set=settings)
     (tmp_path / "cut").mkdir()
     recipe = make_recipe(task, few, preset, set=settings)

@@ -110,6 +110,9 @@ class RecipeConfig(AlgorithmConfig):
     def build_learner(self, **options: Any) -> Any:
         raise UserError("A learner needs its Algorithm's data. Use build_algo().learner_group.foreach_learner.")
 
+    def build_learner_connector(self, *arguments: Any, **options: Any) -> None:
+        """The learners make their own batches. RLlib's pipeline would go unused, and takes a second to build."""
+
     def get_default_learner_class(self) -> type:
         return self.LEARNER
 
