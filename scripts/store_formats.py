@@ -1,4 +1,4 @@
-"""Store very small runs and a search in today's formats, for tests/test_stored_formats.py to keep opening.
+"""Store very small runs and a search in today's formats, for test_stored_formats.py to keep opening.
 
 python scripts/store_formats.py tests/stored/vN
 

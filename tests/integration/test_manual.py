@@ -75,6 +75,11 @@ def test_the_getting_started_page(follow, few, tmp_path):
 
 def test_the_python_on_the_rllib_page(few, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    # As in a user's script, where any call to Ray would start a cluster, or look for an outward address.
+    monkeypatch.setattr("ray._private.auto_init_hook.enable_auto_connect", True)
+    monkeypatch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", True)
+    for name in ("ray.init", "ray._private.services.node_ip_address_from_perspective"):
+        monkeypatch.setattr(name, lambda *_, name=name, **__: pytest.fail(f"{name} was called"))
     exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/rllib.md").read_text(), re.DOTALL)), {"DATA": few})
     *epochs, longest, auc = capsys.readouterr().out.splitlines()
     assert ([line.split()[0] for line in epochs], longest) == (["priors", "td", "td"], "2")

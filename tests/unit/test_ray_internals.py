@@ -17,7 +17,6 @@ from ray.rllib.core.learner.learner_group import LearnerGroup
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.train._internal.backend_executor import BackendExecutor
 from ray.tune import Trainable, register_env
-from ray.util.debug import reset_log_once
 from support import ROOT
 
 from thoraxrl.policies import ray_internals
@@ -120,7 +119,9 @@ def test_a_trainable_makes_a_log_folder_unless_we_stop_it(tmp_path):
 
 def test_rllib_warns_of_its_own_deprecated_call_where_we_listen():
     records, logger = [], logging.getLogger(ray_internals.DEPRECATION_LOGGER)
-    reset_log_once("RLModule(config=[RLModuleConfig object])")
-    with patch.object(logger, "filters", [SimpleNamespace(filter=records.append)]):
+    with (
+        patch("ray._common.deprecation.log_once", return_value=True),
+        patch.object(logger, "filters", [SimpleNamespace(filter=records.append)]),
+    ):
         TorchRLModule()
     assert any("RLModule(config=[RLModuleConfig object])" in record.msg for record in records)

@@ -129,6 +129,8 @@ class Checkpointing(Algorithm):
     def from_checkpoint(cls, path: Any, filesystem: Any = None, **options: Any) -> Any:
         """It also takes the folder of a run, or a checkpoint in one. Those hold no pickles."""
         folder = _local(path, filesystem)
+        if not folder.exists():
+            raise UserError(f"{folder} does not exist.")
         if (folder / cls.CLASS_AND_CTOR_ARGS_FILE_NAME).exists():
             return super().from_checkpoint(str(folder), **options)
         if (run := RunFolder.of_checkpoint(folder)) is None:
