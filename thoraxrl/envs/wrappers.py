@@ -1,5 +1,6 @@
 """Making Gymnasium's reward wrappers reach the classifier, which learns from `info["label_rewards"]`."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from thoraxrl.errors import UserError
 
+ROUNDING = 1e-6  # An environment may take the mean of the same label rewards again, in another precision.
 REWARDS_SO_FAR = "rewards_so_far"
 """In `info`: the step's reward and the label rewards, as they were when they last agreed."""
 
@@ -30,7 +32,7 @@ class LabelRewards(gymnasium.Wrapper):
         if np.array_equal(rewards, rewards_before):
             if transform := self._transform():
                 rewards = np.vectorize(transform, otypes=[np.float32])(np.asarray(rewards, float)) * info["label_mask"]
-            elif reward != reward_before and np.isfinite(float(reward)):
+            elif np.isfinite(float(reward)) and not math.isclose(reward, reward_before, abs_tol=ROUNDING):
                 raise UserError(
                     f"{type(self.env).__name__} changes the step's reward and not info['label_rewards'], which the "
                     "classifier learns from. Change both, or use a gymnasium.RewardWrapper such as TransformReward."
