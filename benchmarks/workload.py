@@ -55,7 +55,7 @@ def algorithm_for(task: str, setting: Setting, changes: dict[str, Any]) -> Recip
 
 
 def learner_of(algorithm: RecipeAlgorithm) -> Any:
-    return algorithm.learner_group.first(lambda learner: learner)
+    return algorithm.learner_group.local_learner
 
 
 def training_job(algorithm: RecipeAlgorithm) -> Job:

@@ -63,7 +63,7 @@ def only(term):
 
 
 def learner_of(algorithm):
-    return algorithm.learner_group.first(lambda learner: learner)
+    return algorithm.learner_group.local_learner
 
 
 def train_briefly(task, data, out, **changes):

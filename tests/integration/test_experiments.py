@@ -8,7 +8,7 @@ import pytest
 import timm
 import torch
 import yaml
-from support import QUICK, differing, quick_recipe
+from support import QUICK, differing, learner_of, quick_recipe
 
 import thoraxrl
 from thoraxrl.agents.views import Views
@@ -24,10 +24,6 @@ SHORT = {
     "report": QUICK["report"] | {"cross_entropy.epochs": 1, "text.max_tokens": 12},
     "classify": QUICK["classify"] | {"td.epochs": 1, "classifier.probe_share": 0.5},
 }
-
-
-def network_of(algorithm):
-    return algorithm.learner_group.first(lambda learner: learner.network)
 
 
 @pytest.mark.usefixtures("trials_in_this_process")
@@ -93,7 +89,7 @@ def test_every_backbone_takes_a_step(variant, few):
     options = {"depths": [1, 1, 1, 1]} if name.startswith("swin") else {}  # The paper preset's is whole, below.
     changes = {"backbone.name": name, "backbone.options": options, "images.size": 64, "cross_entropy.batch_size": 1}
     with open_algorithm(quick_recipe("report", few, **changes)) as algorithm:
-        first = next(network_of(algorithm).backbone.parameters())
+        first = next(learner_of(algorithm).network.backbone.parameters())
         before = first.clone()
         algorithm.training_step()
         assert not first.equal(before)
@@ -125,7 +121,7 @@ def test_init_from_matches_labels_and_priors_by_name(runs, nih, capsys):
     old = load_model(runs["classify"]).network
     with open_algorithm(quick_recipe("classify", nih, **changes)) as algorithm:
         new, account = (
-            network_of(algorithm),
+            learner_of(algorithm).network,
             " ".join(algorithm.learner_group.first(lambda own: own.policy.inheritance)),
         )
         views = Views(torch.randint(256, (2, 32, 32)), [1, 1])
