@@ -117,9 +117,10 @@ def test_a_trainable_makes_a_log_folder_unless_we_stop_it(tmp_path):
         assert Path(Trainable().logdir).parent == tmp_path
 
 
-def test_rllib_warns_of_its_own_deprecated_call_where_we_listen():
+def test_rllib_warns_of_its_own_deprecated_call_where_we_listen(caplog):
     records, logger = [], logging.getLogger(ray_internals.DEPRECATION_LOGGER)
     with (
+        caplog.at_level(logging.WARNING, logger.name),  # A cluster started in this process raises the level.
         patch("ray._common.deprecation.log_once", return_value=True),
         patch.object(logger, "filters", [SimpleNamespace(filter=records.append)]),
     ):
