@@ -12,17 +12,45 @@ from torch import nn
 from thoraxrl.agents.priors import Advice, PriorAgent
 from thoraxrl.agents.writer import Writer
 from thoraxrl.data.layouts.reader import Reader
-from thoraxrl.data.studies import Dataset, Study
+from thoraxrl.data.studies import CHEXPERT_FINDINGS, Dataset, Study
 from thoraxrl.envs.classify import IGNORED, ClassificationEnv
 from thoraxrl.envs.report import ReportEnv
 from thoraxrl.envs.rewards import RewardTerm, RougeL
+from thoraxrl.metrics.findings.decided import name_findings
 from thoraxrl.metrics.findings.labeller import Labeller
+from thoraxrl.metrics.findings.rules import RuleLabeller
 
 
 class NegatedRewards(ClassificationEnv):
     def step(self, action):
         observation, reward, terminated, truncated, info = super().step(action)
         return observation, -reward, terminated, truncated, info | {"label_rewards": -info["label_rewards"]}
+
+
+class NoTrainingLabels(ClassificationEnv):
+    """In training it only pays, and shows no label."""
+
+    def _next_study(self):
+        observation, info = super()._next_study()
+        if self.studies[0].split == "train":
+            info["targets"] = np.full_like(info["targets"], IGNORED)
+        return observation, info
+
+
+class Biased(ClassificationEnv):
+    """Calling the first label never pays, and missing the second costs `miss`."""
+
+    def __init__(self, miss=30, **arguments):
+        super().__init__(**arguments)
+        self.miss = miss
+
+    def step(self, action):
+        calls, targets = np.atleast_2d(action), self._targets()
+        *outcome, info = super().step(action)
+        rewards = info["label_rewards"].copy()
+        rewards[:, 0] = 1 - 2 * calls[:, 0]
+        rewards[:, 1] = np.where((targets[1] == 1) & (calls[:, 1] == 0), -self.miss, rewards[:, 1])
+        return *outcome, info | {"label_rewards": rewards}
 
 
 class MostlyIgnored(ClassificationEnv):
@@ -168,6 +196,17 @@ class WordReward(RewardTerm):
 
     def __call__(self, pairs):
         return np.array([report.count(self.word) / 30 for report, _ in pairs.words()])
+
+
+class Silence(RewardTerm):
+    def __call__(self, pairs):
+        return 1 - name_findings(RuleLabeller(), pairs.texts()[0], ["Cardiomegaly"])[:, 0]
+
+
+class Recall(RewardTerm):
+    def __call__(self, pairs):
+        written, wanted = (name_findings(RuleLabeller(), side, CHEXPERT_FINDINGS) for side in pairs.texts())
+        return (written & wanted).sum(1) / np.maximum(wanted.sum(1), 1)
 
 
 class ScalarReward(RewardTerm):

@@ -32,6 +32,7 @@ BUILT_IN = {
         "bleu_4": "thoraxrl.envs.rewards:Bleu4",
         "findings": "thoraxrl.envs.rewards:Findings",
         "meteor": "thoraxrl.envs.rewards:Meteor",
+        "net_benefit": "thoraxrl.envs.rewards:NetBenefit",
         "rouge_l": "thoraxrl.envs.rewards:RougeL",
     },
     "priors": {"semantic": "thoraxrl.agents.priors:SemanticAgent", "visual": "thoraxrl.agents.priors:VisualAgent"},

@@ -11,15 +11,15 @@ from thoraxrl.agents.settings import DecodingSettings, WriterSpec
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer.base import build_writer
 from thoraxrl.agents.writer.decoding import beam_search, sample
-from thoraxrl.agents.writer.findings import FINDING_COLUMNS, FINDINGS
 from thoraxrl.agents.writer.prefixes import Reports
 from thoraxrl.data.settings import TextSettings
-from thoraxrl.data.studies import Study
+from thoraxrl.data.studies import CHEXPERT_FINDINGS, Study
 from thoraxrl.data.text import sentences_of, tokenise
 from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.metrics.coherence import faults
+from thoraxrl.metrics.findings.decided import name_findings
 from thoraxrl.metrics.findings.rules import RuleLabeller
-from thoraxrl.tasks.report.sentences import allowed_sentences
+from thoraxrl.tasks.report.sentences import TrainingSentences
 
 REPORTS = [
     *["The heart is normal. The lungs are clear. No effusion or pneumothorax. No XXXX of edema."] * 2,
@@ -33,7 +33,7 @@ CALLS = [[], ["Cardiomegaly"], ["Atelectasis", "Pleural Effusion"], ["Cardiomega
 
 def usable(reports):
     studies = [Study(str(number), str(number), (), report=report) for number, report in enumerate(reports)]
-    return allowed_sentences(studies, TextSettings(), VOCABULARY.words, RuleLabeller())
+    return TrainingSentences(studies, TextSettings()).allowed(VOCABULARY.words, RuleLabeller(), {})
 
 
 def writer_and_encoded(max_tokens):
@@ -45,7 +45,7 @@ def writer_and_encoded(max_tokens):
 
 
 def as_tensor(calls):
-    return torch.tensor([[name in each for name in FINDINGS] for each in calls])
+    return torch.tensor([[name in each for name in CHEXPERT_FINDINGS] for each in calls])
 
 
 def test_sentences_must_recur_and_hold_no_redaction_and_a_rare_finding_is_said_plainly():
@@ -70,7 +70,7 @@ def test_samples_and_beams_name_exactly_the_calls_in_known_sentences():
         reports = [VOCABULARY.decode(tokens) for tokens in study]
         assert len(set(map(tuple, reports))) > 5
         assert all(not faults(words) and known.issuperset(sentences_of(words)) for words in reports)
-        assert (RuleLabeller().named([" ".join(words) for words in reports])[:, FINDING_COLUMNS] == wanted).all()
+        assert (name_findings(RuleLabeller(), list(map(" ".join, reports)), CHEXPERT_FINDINGS) == wanted).all()
 
 
 @pytest.mark.parametrize("calls", [None, as_tensor([["Fracture"]] * len(CALLS))], ids=["no caller", "no words for it"])

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from thoraxrl.agents.backbones.backbone import Backbone
-from thoraxrl.agents.probe import RegionalProbe, region_means
+from thoraxrl.agents.probe import FOLDS, RegionalProbe, region_means
 from thoraxrl.agents.settings import ModelSpec
 from thoraxrl.agents.views import Views
 from thoraxrl.errors import UserError
@@ -50,9 +50,22 @@ def planted(studies, seed):
     return Views(features, [1] * studies), labels
 
 
+def dealt(labels):
+    return torch.arange(len(labels)) // 2 % FOLDS
+
+
+def test_a_held_out_study_is_read_as_if_it_were_new():
+    probe, (seen, labels), (new, truth) = RegionalProbe(6, 6, 40, 2, True), planted(400, 0), planted(4000, 1)
+    probe.fit(region_means(seen), labels, dealt(labels))
+    pairs = (probe(seen), labels), (probe.held_out(seen, dealt(labels)), labels), (probe(new), truth)
+    fitted, held_out, fresh = (auc_per_label(logits.numpy(), own.numpy())[0] for logits, own in pairs)
+    assert held_out == pytest.approx(fresh, abs=0.04)
+    assert fitted > fresh + 0.06
+
+
 def test_the_probe_is_calibrated_for_new_studies_and_knows_places_but_not_the_order_of_views():
     probe, (seen, labels), (new, truth) = RegionalProbe(6, 6, 40, 2), planted(400, 0), planted(4000, 1)
-    probe.fit(region_means(seen), labels)
+    probe.fit(region_means(seen), labels, dealt(labels))
     found = probe(new)[:, 0].sigmoid()
     assert auc_per_label(found[:, None].numpy(), truth[:, :1].numpy())[0] > 0.85
     assert float(truth[found > 0.5, 0].float().mean()) == pytest.approx(float(found[found > 0.5].mean()), abs=0.08)
@@ -64,7 +77,7 @@ def test_the_probe_is_calibrated_for_new_studies_and_knows_places_but_not_the_or
 def test_the_probe_keeps_near_the_prevalence_of_a_label_that_it_cannot_see():
     new, logits = planted(500, 99)[0], []
     for features, labels in (planted(400, seed) for seed in range(9)):
-        (probe := RegionalProbe(6, 6, 40, 2)).fit(region_means(features), labels)
+        (probe := RegionalProbe(6, 6, 40, 2)).fit(region_means(features), labels, dealt(labels))
         logits.append(probe(new)[:, 1])
     assert torch.stack(logits).std(1).median() < 0.2
     assert float(torch.stack(logits).sigmoid().mean()) == pytest.approx(0.2, abs=0.03)
@@ -74,7 +87,7 @@ def test_an_inherited_probe_counts_for_as_many_studies_as_it_saw():
     probes, parts = [RegionalProbe(6, 6, 40, 2) for _ in range(3)], [planted(100, 0), planted(300, 1)]
     for probe, (features, labels) in zip(probes, parts, strict=False):
         for each in (probe, probes[2]):
-            each.fit(region_means(features), labels)
+            each.fit(region_means(features), labels, dealt(labels))
     first, second, both = (probe(parts[0][0]) for probe in probes)
     torch.testing.assert_close(both, first / 4 + 3 * second / 4, atol=1e-4, rtol=1e-4)
 

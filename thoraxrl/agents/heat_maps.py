@@ -15,10 +15,10 @@ from torch import Tensor
 from thoraxrl.agents.classifier.network import MAIN, Classifier
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer import Writer
-from thoraxrl.agents.writer.findings import FINDING_COLUMNS, FINDINGS
 from thoraxrl.agents.writer.prefixes import Reports
 from thoraxrl.data.text import readable, sentences_of
 from thoraxrl.data.vocabulary import Vocabulary
+from thoraxrl.metrics.findings.decided import name_findings
 from thoraxrl.metrics.findings.labeller import Labeller
 
 STEPS = 8
@@ -36,7 +36,7 @@ def finding_maps(
     sentences, vocabulary = list(sentences_of(words)), Vocabulary(writer.spec.vocabulary)
     if not sentences:
         return []
-    named = labeller.named(list(map(" ".join, sentences)))[:, FINDING_COLUMNS].any(1)
+    named = name_findings(labeller, list(map(" ".join, sentences)), writer.spec.findings).any(1)
     # Where the labeller cannot read the report, any sentence may state one.
     if not len(stating := np.flatnonzero(named | ~labeller.reads([" ".join(words)]))):
         return []
@@ -49,8 +49,9 @@ def sentence_maps(writer: Writer, pixels: Tensor, sentences: Sequence[Sequence[i
 
     A sentence that reports a called finding had no choice, so its map is that of the call.
     """
-    vocabulary, asserts = (Vocabulary(writer.spec.vocabulary), {s.text: s.asserts for s in writer.spec.sentences})
-    named = [[FINDINGS.index(name) for name in asserts.get(" ".join(vocabulary.decode(ids)), ())] for ids in sentences]
+    spec, vocabulary = writer.spec, Vocabulary(writer.spec.vocabulary)
+    asserts = {s.text: s.asserts for s in spec.sentences} | {text: [name] for name, text in spec.stated_as.items()}
+    named = [list(map(spec.findings.index, asserts.get(" ".join(vocabulary.decode(ids)), ()))) for ids in sentences]
     tokens = np.tile(np.concatenate(sentences), (STEPS, 1, 1))
     reports = Reports(tokens, np.full((STEPS, 1), tokens.shape[-1]), pixels.device)
     ends = list(accumulate(map(len, sentences)))

@@ -1,5 +1,8 @@
 """A linear probe on regions of the image. With a few thousand studies, little else does as well."""
 
+import zlib
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,43 +14,68 @@ from thoraxrl.metrics.calibration import Calibration
 # Left lung, mediastinum and right lung, each in an upper, a middle and a lower zone.
 REGIONS_A_SIDE = 3
 RIDGE = 6.0  # For inputs of unit length. From 4 to 12 it makes little difference, on NIH or on IU X-ray.
+FOLDS = 8
 
 
 class RegionalProbe(nn.Module):
     """A logit for each label, linear in each region's mean features. The order of the views does not matter.
 
     It is fitted by ridge regression and never trained: gradient descent came out worse, and by a different amount
-    for each seed.
+    for each seed. With `keeps_folds` it also keeps, for each fold of the patients, the fit that left that fold out.
     """
 
-    def __init__(self, rows: int, columns: int, channels: int, labels: int) -> None:
+    def __init__(self, rows: int, columns: int, channels: int, labels: int, keeps_folds: bool = False) -> None:
         super().__init__()
         inputs = min(rows, REGIONS_A_SIDE) * min(columns, REGIONS_A_SIDE) * channels
         self.weight = nn.Buffer(torch.zeros(labels, inputs))
         self.bias = nn.Buffer(torch.zeros(labels))
         self.studies_seen = nn.Buffer(torch.zeros(labels))
+        self.fold_weights = nn.Buffer(torch.zeros(FOLDS, labels, inputs)) if keeps_folds else None
+        self.fold_biases = nn.Buffer(torch.zeros(FOLDS, labels)) if keeps_folds else None
 
     def forward(self, features: Views) -> Tensor:
         """[studies, labels], in float32: bfloat16 would tie the scores of many studies."""
         with torch.autocast(features.data.device.type, enabled=False):
             return F.linear(region_means(features), self.weight, self.bias)
 
-    def fit(self, inputs: Tensor, labels: Tensor) -> None:
+    def held_out(self, features: Views, folds: Tensor) -> Tensor:
+        """The logits that training studies would get if they were new."""
+        assert self.fold_weights is not None and self.fold_biases is not None
+        return (self.fold_weights[folds] * region_means(features)[:, None]).sum(-1) + self.fold_biases[folds]
+
+    def fit(self, inputs: Tensor, labels: Tensor, folds: Tensor) -> None:
         """From `region_means`, and labels of 1, 0, or negative where unknown. An inherited fit is averaged in."""
         spread, mean = torch.std_mean(inputs, dim=0, correction=0)
         scale = 1 / (spread + 1e-3 * spread.mean() + 1e-8) / inputs.shape[1] ** 0.5
         scaled, known = (inputs - mean) * scale, labels >= 0
-        targets = ((labels > 0).float() - prevalence_of(labels)) * known
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(scaled @ scaled.T + RIDGE * torch.eye(len(scaled))))
-        duals = inverse @ targets
-        # Each study's score had it been left out, so that the probabilities hold for new studies.
-        left_out = targets - duals / inverse.diagonal()[:, None]
+        duals, left_out = _ridge(scaled, ((labels > 0).float() - prevalence_of(labels)) * known, folds)
+        # Calibrated on the studies that each fit left out, the probabilities hold for new ones.
         slopes, offsets = _logistic(left_out, labels)
-        weight = slopes[:, None] * (duals.T @ scaled) * scale
+        weights = slopes[:, None] * (duals.mT @ scaled) * scale
+        biases = offsets - weights @ mean
         self.studies_seen.add_(studies := known.sum(0).to(self.bias))
         share = studies / self.studies_seen.clamp(min=1)
-        self.weight.lerp_(weight.to(self.weight), share[:, None])
-        self.bias.lerp_((offsets - weight @ mean).to(self.bias), share)
+        self.weight.lerp_(weights[-1].to(share), share[:, None])
+        self.bias.lerp_(biases[-1].to(share), share)
+        if self.fold_weights is not None and self.fold_biases is not None:
+            self.fold_weights.lerp_(weights[:-1].to(share), share[:, None])
+            self.fold_biases.lerp_(biases[:-1].to(share), share)
+
+
+def folds_of(patients: Sequence[str]) -> Tensor:
+    return torch.tensor([zlib.crc32(patient.encode()) % FOLDS for patient in patients])
+
+
+def _ridge(inputs: Tensor, targets: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:
+    """The dual weights [FOLDS + 1, studies, labels] without each fold and then with all, and the left-out scores."""
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(inputs @ inputs.T + RIDGE * torch.eye(len(inputs))))
+    duals, left_out = (inverse @ targets).repeat(FOLDS + 1, 1, 1), targets.clone()
+    for fold in folds.unique():
+        rows = folds == fold
+        errors = torch.linalg.solve(inverse[rows][:, rows], duals[-1, rows])
+        duals[fold] -= inverse[rows].T @ errors
+        left_out[rows] -= errors
+    return duals, left_out
 
 
 def region_means(features: Views) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from thoraxrl.data.settings import TextSettings
+from thoraxrl.data.studies import CHEXPERT_FINDINGS
 from thoraxrl.settings import Settings
 
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -64,7 +65,12 @@ class WriterSettings(TransformerSettings):
         3, ge=0, description="Slots of the relational memory; 0 removes it and uses plain layer norms."
     )
     calls_findings: bool = Field(
-        False, description="Predict the findings with a linear probe first, then write the report from them."
+        False, description="Decide which findings to state first, then write the report from those decisions."
+    )
+    grounded: bool = Field(
+        False,
+        description="With `calls_findings`, say only what was decided: each finding plainly, then what is normal. It "
+        "adds six incidental findings to the decisions, and leaves out sides, degrees and comparisons.",
     )
     whole_sentences: bool = Field(
         False,
@@ -81,12 +87,12 @@ class DecodingSettings(Settings):
         ge=0,
         description="Beams are ranked by log-probability divided by length to this power. Raise it for longer reports.",
     )
-    finding_threshold: float = Field(
-        0.2,
+    finding_threshold: float | None = Field(
+        None,
         ge=0,
         le=1,
-        description="With `writer.calls_findings`, a finding is reported above this probability. Lower it to report "
-        "more findings.",
+        description="With `writer.calls_findings`, state each finding above this probability, whatever the reward. If "
+        "unset, the reward decides where each is stated.",
     )
 
 
@@ -101,7 +107,12 @@ class ClassifierSettings(TransformerSettings):
         0.0,
         ge=0,
         le=1,
-        description="Weight of a linear probe in each label's logit; the agents have the rest. 0 turns it off.",
+        description="Weight of a linear probe in each label's score; the agents have the rest. 0 turns it off.",
+    )
+    q_logits: bool = Field(
+        False,
+        description="Learn each Q-value as a logit within the range of the rewards, by cross-entropy instead of "
+        "squared error. Rare labels are then learnt as finely as common ones, and the probe joins the Q head.",
     )
     priors: list[str] = Field(
         ["semantic", "visual"], description="The prior agents: `semantic`, `visual` or plug-ins' names."
@@ -159,3 +170,7 @@ class WriterSpec(ModelSpec):
     vocabulary: list[str]
     guide: GuideSpec | None = None
     sentences: list[AllowedSentence] = Field([])
+    findings: list[str] = Field(list(CHEXPERT_FINDINGS))
+    """Those that it decides on, if it calls findings."""
+    stated_as: dict[str, str] = Field({})
+    """The sentence for each finding. Only a grounded writer has them."""

@@ -26,6 +26,10 @@ class Views:
     def holding(self, data: Tensor) -> "Views":
         return Views(data, self.counts)
 
+    def repeated(self, times: int) -> "Views":
+        """All the studies, then all of them again."""
+        return Views(torch.cat([self.data] * times), self.counts * times)
+
     def joined(self) -> Patches:
         """Each study's patches in one sequence, view after view."""
         studies, most = len(self.counts), max(self.counts)

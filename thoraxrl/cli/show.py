@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
 
 from thoraxrl.html.tables import (
+    NO_RL_GAIN,
     Table,
     comparison_table,
     cost_table,
@@ -85,6 +86,8 @@ def evaluation(result: Result) -> None:
         show_table(each)
     if unshared := result.get("labels_not_in_data"):
         line(f"\nNot scored, because the data lacks them: {', '.join(unshared)}")
+    if not result["rl_gain"]:
+        line(f"\n{NO_RL_GAIN}")
     if "constant_report" in result:
         line(f"\nThe constant report: {result['constant_report']}")
     line(f"\n{result['verdict']}")

@@ -8,9 +8,8 @@ import numpy as np
 from thoraxrl.data.settings import Protocol
 from thoraxrl.errors import UserError
 from thoraxrl.evaluation.split import predict_split
-from thoraxrl.evaluation.summary import overall, paired
 from thoraxrl.files import PathLike
-from thoraxrl.metrics.bootstrap import Estimates, interval, resample, value
+from thoraxrl.metrics.bootstrap import Estimates, interval, overall, paired, resample, value
 from thoraxrl.progress import warn
 
 NOT_OF_THE_METHOD = {"seed", "hardware", "checkpoints"}

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from thoraxrl.data.settings import Protocol
-from thoraxrl.evaluation.split import SplitPredictions, predict_split
+from thoraxrl.evaluation.split import SplitPredictions, before_rl, predict_split
 from thoraxrl.files import PathLike, write_text
 from thoraxrl.html.pages import PAGE, write_run_page
+from thoraxrl.metrics.bootstrap import resample
+from thoraxrl.metrics.rl_gain import rl_gain
 from thoraxrl.progress import warn
 from thoraxrl.runs.config import Overrides
 
@@ -35,6 +37,7 @@ def evaluate(
         "studies": len(scored.records),
         "patients": len({*scored.patients}),
         **evaluation.summary(meteor_1_5),
+        "rl_gain": _rl_gain(scored, evaluation),
         "warnings": scored.warnings,
         "folder": str(output),
     }
@@ -50,6 +53,13 @@ def evaluate(
         scored.warnings.append(f"The results could not be saved in {output}: {error.strerror or error}.")
     warn(*scored.warnings)
     return result
+
+
+def _rl_gain(scored: SplitPredictions, evaluation: Any) -> dict[str, Any] | None:
+    if (earlier := before_rl(scored)) is None:
+        return None
+    sides = (earlier.patients, earlier.evaluation().system), (scored.patients, evaluation.system)
+    return rl_gain(*(resample(patients, {"model": system})["model"] for patients, system in sides))
 
 
 def _output_folder(scored: SplitPredictions) -> Path:

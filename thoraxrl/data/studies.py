@@ -32,6 +32,7 @@ OBSERVATIONS = (
     "Fracture",
     "Support Devices",
 )
+CHEXPERT_FINDINGS = tuple(name for name in OBSERVATIONS if name != "No Finding")
 SAME_LABEL = {"effusion": "pleuraleffusion", "infiltrate": "infiltration", "oedema": "edema"}
 AGE_BANDS = ((40, "under 40"), (60, "40 to 59"), (120, "60 and over"))
 SKIP_ADVICE = "`thoraxrl inspect` lists every problem. To go on without these studies, set data.skip_problems=true."

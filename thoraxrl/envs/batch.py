@@ -151,6 +151,12 @@ class EnvBatch:
         )
 
 
+def patients_of(keys: Sequence[Key], infos: Sequence[Info]) -> list[str]:
+    """Where the environment names none, each study is taken for a patient of its own."""
+    named = zip(keys, infos, strict=True)
+    return [str(info.get("patient", info.get("study", key.options or key.seed))) for key, info in named]
+
+
 def _copied(values: Any) -> Any:
     if not isinstance(values, dict):
         return values  # The contract refuses it.

@@ -11,6 +11,7 @@ from thoraxrl.data.vocabulary import END
 from thoraxrl.envs.settings import RewardSettings
 from thoraxrl.errors import UserError
 from thoraxrl.metrics.bleu import sentence_bleu
+from thoraxrl.metrics.findings.decided import ALL_FINDINGS, name_findings
 from thoraxrl.metrics.findings.labeller import make_labeller
 from thoraxrl.metrics.meteor import meteor
 from thoraxrl.metrics.rouge import rouge_l
@@ -32,6 +33,11 @@ class ReportPairs:
         """Each candidate and its reference as lists of words."""
         candidates, references = map(self.lexicon.unpack, self.without_end())
         return list(zip(candidates, references, strict=True))
+
+    def texts(self) -> tuple[list[str], list[str]]:
+        """The candidates and the references, each as one string."""
+        candidates, references = (list(map(" ".join, self.lexicon.unpack(side))) for side in self.without_end())
+        return candidates, references
 
 
 class RewardTerm(ABC):
@@ -68,7 +74,7 @@ class Findings(RewardTerm):
         self._labeller, self._normal = make_labeller(labeller), normal
 
     def __call__(self, pairs: ReportPairs) -> Scores:
-        candidates, references = ([" ".join(words) for words in side] for side in zip(*pairs.words(), strict=True))
+        candidates, references = pairs.texts()
         written, wanted = map(self._labeller.named, (candidates, references))
         f1 = (
             self._labeller.reads(references)
@@ -77,6 +83,24 @@ class Findings(RewardTerm):
             / np.maximum(written.sum(1) + wanted.sum(1), 1)
         )
         return f1 * np.where((written & wanted)[:, OBSERVATIONS.index("No Finding")], self._normal, 1)
+
+
+class NetBenefit(RewardTerm):
+    """+1 for each finding that the report rightly states, and -threshold / (1 - threshold) for each that it invents.
+
+    So it pays to state a finding that is likelier than the threshold. F1 peaks where that is about half the F1.
+    """
+
+    def __init__(self, threshold: float = 0.1, incidental_threshold: float = 0.25, labeller: str = "rules") -> None:
+        if not (0 <= threshold < 1 and 0 <= incidental_threshold < 1):
+            raise UserError("The thresholds of the reward 'net_benefit' must be from 0 to below 1.")
+        thresholds = np.array([threshold if name in OBSERVATIONS else incidental_threshold for name in ALL_FINDINGS])
+        self._labeller, self._costs = make_labeller(labeller), thresholds / (1 - thresholds)
+
+    def __call__(self, pairs: ReportPairs) -> Scores:
+        candidates, references = pairs.texts()
+        written, wanted = (name_findings(self._labeller, side, ALL_FINDINGS) for side in (candidates, references))
+        return self._labeller.reads(references) * (written * np.where(wanted, 1, -self._costs)).sum(1)
 
 
 class ReportReward:

@@ -21,7 +21,8 @@ class EnvSettings(Settings):
 class RewardSettings(Settings):
     weights: dict[str, NonNegativeFloat] = Field(
         {"bleu_4": 5, "meteor": 1, "rouge_l": 5},
-        description="Relative weights of the reward terms: these three, `findings` or plug-ins. 0 turns one off.",
+        description="Relative weights of the reward terms: these three, `net_benefit`, `findings` or plug-ins. 0 turns "
+        "one off.",
     )
     penalty_exponent: float | None = Field(
         2.0,

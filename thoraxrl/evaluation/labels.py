@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from thoraxrl.agents.heat_maps import label_maps
-from thoraxrl.data.studies import Box, label_key
 from thoraxrl.data.tables import write_table
 from thoraxrl.evaluation.cases import Case, pick_cases
+from thoraxrl.evaluation.pointing import pointing_game
 from thoraxrl.evaluation.split import SplitPredictions
 from thoraxrl.evaluation.summary import summarise
 from thoraxrl.html.plots import calibration_plot, roc_plot
 from thoraxrl.metrics.bootstrap import interval, resample, shuffles, value
 from thoraxrl.metrics.label_scores import LabelScores, Predictions
-from thoraxrl.progress import track
-from thoraxrl.tasks.classify.task import stacked
+from thoraxrl.tasks.classify.task import predictions_of, stacked
 
 
 class LabelEvaluation:
@@ -27,8 +26,7 @@ class LabelEvaluation:
     def __init__(self, scored: SplitPredictions) -> None:
         self._scored, model, records = scored, scored.model, scored.records
         self._names, self._targets = model.network.spec.labels, stacked(records, "targets")
-        probabilities = model.calibration.probabilities(stacked(records, model.head))
-        self._answers = Predictions(probabilities, model.calibration.calls(probabilities), stacked(records, "q_gaps"))
+        self._answers = predictions_of(records, model.fitted)
 
     @cached_property
     def system(self) -> LabelScores:
@@ -52,7 +50,12 @@ class LabelEvaluation:
         # On other data, only the labels that both have can be scored.
         unshared = list(compress(self._names, self._targets.max(0) < 0))
         result["labels"] = {name: row for name, row in result["labels"].items() if name not in unshared}
-        return {**result, "labels_not_in_data": unshared, "subgroups": self._subgroups(), "pointing": self._pointing()}
+        return {
+            **result,
+            "labels_not_in_data": unshared,
+            "subgroups": self._subgroups(),
+            "pointing": pointing_game(self._scored),
+        }
 
     def write_tables(self, output: Path) -> None:
         studies = zip(self._scored.records, self._answers.probabilities.round(6), self._targets, strict=True)
@@ -105,25 +108,3 @@ class LabelEvaluation:
                 "labels": {label: value(estimates[f"{label}/auc"]) for label in self._names},
             }
         return dict(subgroups)
-
-    def _pointing(self) -> dict[str, Any]:
-        """How often the hottest point of a label's map is in a radiologist's box, and how often the centre is."""
-        scored, columns = self._scored, {label_key(name): column for column, name in enumerate(self._names)}
-        boxed = [r for r in scored.records if r.study in scored.studies and scored.studies[r.study].boxes]
-        outcomes: dict[str, list[tuple[bool, bool]]] = defaultdict(list)
-        for record in track(boxed, "Heat maps", len(boxed)):
-            boxes: dict[int, list[Box]] = defaultdict(list)
-            for box in scored.studies[record.study].boxes:
-                if label_key(box.label) in columns:
-                    boxes[columns[label_key(box.label)]].append(box)
-            pixels = scored.pixels(record)
-            maps = label_maps(scored.model.network, pixels, list(boxes), scored.model.head) if boxes else ()  # type: ignore[arg-type]
-            for (column, own), heat in zip(boxes.items(), maps, strict=True):
-                y, x = (np.array(np.unravel_index(heat[0].argmax(), heat[0].shape)) + 0.5) / len(heat[0])
-                hit, centre = (any(box.holds(*point) for box in own) for point in ((x, y), (0.5, 0.5)))
-                for name in ("all", self._names[column]):
-                    outcomes[name].append((hit, centre))
-        return {
-            name: {"boxes": len(each), **dict(zip(("accuracy", "centre"), np.mean(each, 0).tolist(), strict=True))}
-            for name, each in outcomes.items()
-        }

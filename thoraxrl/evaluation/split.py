@@ -1,7 +1,7 @@
 """Running a stored model over one split."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,7 @@ from thoraxrl.progress import track
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.registry import definition
 from thoraxrl.runs.config import Overrides, layered, parse_overrides, placement_flags
-from thoraxrl.storage.model import StoredModel, load_model, read_seen_images
+from thoraxrl.storage.model import StoredModel, has_model, load_model, read_rl_gain, read_seen_images
 from thoraxrl.storage.run_folder import RunFolder
 from thoraxrl.tasks.held_out import keep_held_out
 from thoraxrl.tasks.observing import open_envs
@@ -141,13 +141,25 @@ def predict_split(
     run: PathLike, data: PathLike | None, split: str, protocol: Protocol | None, overrides: Overrides | None
 ) -> SplitPredictions:
     setup = open_run(run, data, split, parse_overrides(overrides))
-    task, recipe = setup.task, setup.task.recipe
-    if protocol and definition(recipe.task).evaluation.PAPER_PROTOCOL is None:
+    if protocol and definition(setup.model.task).evaluation.PAPER_PROTOCOL is None:
         raise UserError(f"{setup.folder.path} is a classifier, and --protocol is about reports.")
-    compute = Compute.choose(recipe.hardware.device, recipe.hardware.precision)
-    network = setup.model.network.to(compute.device)
-    frozen = network.backbone if recipe.backbone.frozen else None
+    records, device = _run_model(setup.model, setup.task, split)
+    return SplitPredictions(**vars(setup), split=split, protocol=protocol, records=records, device=device)
+
+
+def before_rl(scored: SplitPredictions) -> SplitPredictions | None:
+    """The answers of the model that the RL stage started from. None unless the run's model comes from that stage."""
+    if read_rl_gain(scored.folder.path) is None or not has_model(scored.folder.before_rl):
+        return None
+    model = load_model(scored.folder.before_rl)
+    return replace(scored, model=model, records=_run_model(model, scored.task, scored.split)[0], warnings=[])
+
+
+def _run_model(model: StoredModel, task: Task[Any, Any], split: str) -> tuple[list[Any], torch.device]:
+    compute = Compute.choose(task.recipe.hardware.device, task.recipe.hardware.precision)
+    network = model.network.to(compute.device)
+    frozen = network.backbone if task.recipe.backbone.frozen else None
     with open_envs(task.env_maker(split, network.spec).for_scoring, compute, frozen) as envs:
         batches = task.evaluation_batches(envs, split)
-        records = task.run_policy(network, envs, track(batches, f"Reading the {split} split", len(batches)), compute)
-    return SplitPredictions(**vars(setup), split=split, protocol=protocol, records=records, device=compute.device)
+        shown = track(batches, f"Reading the {split} split", len(batches))
+        return task.run_policy(network, envs, shown, compute), compute.device

@@ -5,19 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from thoraxrl.metrics.bootstrap import Estimates, interval, value
+from thoraxrl.metrics.bootstrap import Estimates, interval, overall, paired, value
 
 CONTROLS = ("constant", "shuffled")
-
-
-def overall(estimates: Estimates) -> Estimates:
-    """Without the scores of single labels, whose keys are `label/score`."""
-    return {name: each for name, each in estimates.items() if "/" not in name}
-
-
-def paired(one: Estimates, other: Estimates) -> dict[str, Any]:
-    differences = {name: each - other[name] for name, each in overall(one).items()}
-    return {name: {"value": value(each), "interval": interval(each)} for name, each in differences.items()}
 
 
 def summarise(estimates: dict[str, Estimates], deciding: Sequence[str], with_interval: str) -> dict[str, Any]:

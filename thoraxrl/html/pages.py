@@ -8,9 +8,10 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from thoraxrl.files import write_text
-from thoraxrl.html.pictures import data_address
+from thoraxrl.html.pictures import HEAT_MAP_CAUTION, data_address
 from thoraxrl.html.plots import Plot, learning_curves, trial_curves
-from thoraxrl.html.tables import evaluation_tables, search_tables
+from thoraxrl.html.tables import NO_RL_GAIN, evaluation_tables, rl_gain_table, search_tables
+from thoraxrl.storage.model import has_model, read_rl_gain
 from thoraxrl.storage.run_folder import RunFolder
 from thoraxrl.storage.search_folder import SearchFolder
 
@@ -24,7 +25,10 @@ def write_run_page(
     cases: Any = None,
     into: Path | None = None,
 ) -> None:
-    history = run.read_history()
+    history, tables = run.read_history(), list(evaluation_tables(result)) if result else []
+    gains = result["rl_gain"] if result else has_model(run.path) and read_rl_gain(run.path)
+    if gains and not result:
+        tables = [rl_gain_table(gains, "validation")]
     _write(
         into or run.path,
         title=run.path.name,
@@ -32,7 +36,8 @@ def write_run_page(
         verdict=result["verdict"] if result else "Run thoraxrl evaluate to add scores, controls and studies.",
         constant_report=(result or {}).get("constant_report"),
         curves=[learning_curves(history)] if history else [],
-        tables=list(evaluation_tables(result)) if result else [],
+        tables=tables,
+        no_rl_gain=None if gains else NO_RL_GAIN,
         plots=plots,
         cases=cases or {},
         settings=run.config.read_text("utf-8"),
@@ -49,6 +54,7 @@ def write_search_page(folder: SearchFolder, result: Mapping[str, Any], descripti
         warnings=result["warnings"],
         verdict=description,
         constant_report=None,
+        no_rl_gain=None,
         curves=[],
         tables=tables,
         plots=[scores, curves],
@@ -60,4 +66,4 @@ def write_search_page(folder: SearchFolder, result: Mapping[str, Any], descripti
 def _write(folder: Path, **values: Any) -> None:
     template = files(__package__).joinpath("page.html").read_text("utf-8")
     page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
-    write_text(folder / PAGE, page.render(**values))
+    write_text(folder / PAGE, page.render(heat_map_caution=HEAT_MAP_CAUTION, **values))

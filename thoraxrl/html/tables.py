@@ -13,10 +13,14 @@ COMPARED = (
     "cider",
     "finding_f1",
     "key_finding_f1",
+    "incidental_finding_f1",
     "coherent",
     "mean_auc",
     "q_mean_auc",
     "mean_f1",
+)
+NO_RL_GAIN = (
+    "What RL added cannot be told: the model that was kept is not from an RL stage, or the run has no before_rl model."
 )
 SHORT_NAMES = {"average_precision": "AP", "calibration_error": "ECE", "auc_interval": "95%", "f1_interval": "95%"}
 
@@ -63,6 +67,8 @@ def evaluation_tables(result: Result) -> Iterator[Table]:
             for name, score in result["metrics"].items()
         ),
     )
+    if result.get("rl_gain"):
+        yield rl_gain_table(result["rl_gain"], result["split"])
     labels = result["labels"]
     yield make_table(
         "Findings, as the labeller reads them in both reports" if "protocol" in result else "Labels",
@@ -83,8 +89,20 @@ def evaluation_tables(result: Result) -> Iterator[Table]:
             ),
         )
     if pointing := result.get("pointing"):
-        header = ("label", "boxes", "hottest point in the box", "centre in the box")
+        header = ("label", "boxes", "hottest point in the box", "centre in the box", "one fixed point in the box")
         yield make_table("Heat maps against boxes", header, ([name, *row.values()] for name, row in pointing.items()))
+
+
+def rl_gain_table(gains: Result, split: str) -> Table:
+    return make_table(
+        f"What RL added, on the {split} split",
+        ("metric", "before the RL stage", "after it", "gain (95% interval)"),
+        (
+            [name, gains[name]["before"], gains[name]["after"], _difference(gains[name])]
+            for name in COMPARED
+            if name in gains
+        ),
+    )
 
 
 def comparison_table(result: Result) -> Table:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,16 @@ def interval(estimates: np.ndarray) -> list[float] | None:
     if np.isnan(estimates[0]) or np.isnan(estimates[1:]).all():
         return None
     return np.nanquantile(estimates[1:], [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist()
+
+
+def overall(estimates: Estimates) -> Estimates:
+    """Without the scores of single labels, whose keys are `label/score`."""
+    return {name: each for name, each in estimates.items() if "/" not in name}
+
+
+def paired(one: Estimates, other: Estimates) -> dict[str, Any]:
+    differences = {name: each - other[name] for name, each in overall(one).items()}
+    return {name: {"value": value(each), "interval": interval(each)} for name, each in differences.items()}
 
 
 def shuffles(patients: Sequence[str]) -> list[np.ndarray]:

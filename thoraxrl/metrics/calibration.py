@@ -1,12 +1,12 @@
 """From a classifier's logits to probabilities and calls, fitted on the validation split."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from thoraxrl.metrics.labels import known_columns
 from thoraxrl.settings import Settings
 
 SLOPE_BOUNDS = (0.01, 100)  # Positive, so that calibration never reorders studies.
@@ -21,7 +21,12 @@ class Calibration(Settings):
     thresholds: list[float]
 
     @classmethod
-    def fit(cls, logits: np.ndarray, targets: np.ndarray) -> Self:
+    def of(cls, fitted: Mapping[str, Any]) -> Self:
+        return cls.parse({key: fitted[key] for key in cls.model_fields})
+
+    @classmethod
+    def fit(cls, logits: np.ndarray, targets: np.ndarray, gains: np.ndarray | None = None) -> Self:
+        """`gains` is how much more "present" pays than "absent" for each. By default, as much as it otherwise loses."""
         logits = logits.astype(np.float64)
         known = targets >= 0
         positives, negatives = (targets > 0).sum(0), (targets == 0).sum(0)
@@ -37,8 +42,10 @@ class Calibration(Settings):
         labels = logits.shape[1]
         bounds = [SLOPE_BOUNDS, *[(None, None)] * labels]
         slope, *offsets = minimize(loss_and_gradient, [1, *[0] * labels], jac=True, bounds=bounds).x.tolist()
-        columns = known_columns(expit(slope * logits + offsets), targets)
-        return cls(slope=slope, offsets=offsets, thresholds=[_best_threshold(*column) for column in columns])
+        gains = np.where(targets > 0, 1, -1) if gains is None else gains
+        columns = zip(expit(slope * logits + offsets).T, targets.T, gains.T, known.T, strict=True)
+        thresholds = [_best_threshold(*(part[rows] for part in parts)) for *parts, rows in columns]
+        return cls(slope=slope, offsets=offsets, thresholds=thresholds)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return expit(self.slope * logits.astype(np.float64) + self.offsets)
@@ -47,11 +54,15 @@ class Calibration(Settings):
         return probabilities >= self.thresholds
 
 
-def _best_threshold(probabilities: np.ndarray, present: np.ndarray) -> float:
-    """The threshold with the highest F1, half way between the two scores on either side of it."""
-    if not present.any():  # It is rarer than one in so many studies, and is then called about as rarely.
-        return float(np.nextafter(probabilities.max(), 1)) if len(probabilities) else NEVER
+def _best_threshold(probabilities: np.ndarray, targets: np.ndarray, gains: np.ndarray) -> float:
+    """The threshold with the highest F1, half way between the two scores on either side of it.
+
+    Each study counts for as much as is at stake, and a hit is a call that pays.
+    """
+    if not (gains > 0).any():
+        # A label that no study has is rarer than one in so many, and is then called about as rarely.
+        return float(np.nextafter(probabilities.max(), 1)) if len(targets) and not targets.any() else NEVER
     levels, level_of = np.unique(-probabilities, return_inverse=True)
-    hits, called = np.bincount(level_of, present).cumsum(), np.bincount(level_of).cumsum()
-    best = int(np.argmax(hits / (called + present.sum())))
+    hits, called = (np.bincount(level_of, stakes).cumsum() for stakes in (gains.clip(min=0), np.abs(gains)))
+    best = int(np.argmax(hits / (called + hits[-1])))
     return float(-np.append(levels, 0)[best : best + 2].mean())

@@ -12,12 +12,17 @@ from thoraxrl.metrics.bleu import bleu_counts, corpus_bleu, sentence_bleu
 from thoraxrl.metrics.bootstrap import Estimates, mean_where_defined, ratio, value
 from thoraxrl.metrics.cider import cider
 from thoraxrl.metrics.coherence import faults
+from thoraxrl.metrics.findings.decided import name_findings
+from thoraxrl.metrics.findings.incidental import INCIDENTAL_FINDINGS
 from thoraxrl.metrics.findings.labeller import KEY_FINDINGS, Labeller
 from thoraxrl.metrics.meteor import meteor
 from thoraxrl.metrics.rouge import rouge_l, rouge_n
 from thoraxrl.metrics.tokens import Scores, pack_pairs
 
 Reports = Sequence[Sequence[str]]
+
+SCORED_FINDINGS = (*OBSERVATIONS, *INCIDENTAL_FINDINGS)
+MEANS = {"finding_f1": OBSERVATIONS, "key_finding_f1": KEY_FINDINGS, "incidental_finding_f1": INCIDENTAL_FINDINGS}
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,8 @@ class ReportScores:
             "f1": ratio(2 * agreed, (written + wanted) * (wanted > 0)),
             "positives": wanted,
         }
-        each = {f"{name}/{key}": v[:, i] for i, name in enumerate(OBSERVATIONS) for key, v in by_label.items()}
-        means = {"finding_f1": OBSERVATIONS, "key_finding_f1": KEY_FINDINGS}
-        return {key: mean_where_defined([each[f"{name}/f1"] for name in names]) for key, names in means.items()} | each
+        each = {f"{name}/{key}": v[:, i] for i, name in enumerate(SCORED_FINDINGS) for key, v in by_label.items()}
+        return {key: mean_where_defined([each[f"{name}/f1"] for name in names]) for key, names in MEANS.items()} | each
 
 
 def score_reports(candidates: Reports, references: Reports) -> ReportScores:
@@ -76,7 +80,8 @@ def score_with_findings(
 ) -> ReportScores:
     """The true findings are read from the `originals`, which no protocol has cut or blurred."""
     scores = score_reports(candidates, references)
-    written, wanted = labeller.named([" ".join(words) for words in candidates]), labeller.named(originals)
+    sides = [" ".join(words) for words in candidates], originals
+    written, wanted = (name_findings(labeller, reports, SCORED_FINDINGS) for reports in sides)
     read = labeller.reads(originals)
     written, wanted = written & read[:, None], wanted & read[:, None]
     coherent = [not faults(words, in_english) for words, in_english in zip(candidates, read, strict=True)]

@@ -20,6 +20,7 @@ from torch import Tensor
 
 from thoraxrl.envs.batch import EnvBatch, Key
 from thoraxrl.errors import UserError
+from thoraxrl.metrics.rl_gain import rl_gain
 from thoraxrl.policies.checkpointing import Checkpointing
 from thoraxrl.policies.config import RecipeConfig
 from thoraxrl.policies.distributed.group import FailFastLearnerGroup, learner_errors
@@ -57,6 +58,7 @@ class RecipeAlgorithm(Checkpointing, UnsupportedMethods, NoLogFolder, Algorithm)
         self.progress, self.lifetime = Progress(), LifetimeCounts()
         self.progress.align_with(self.recipe)
         self.best_weights: dict[str, Tensor] = {}
+        self.weights_before_rl, self.scores_before_rl = {}, {}
         self.after_update: Callable[[], None] = lambda: None
         self._order: tuple[Any, list[list[Key]]] = (None, [])
         self._sampled = EpisodeStats()
@@ -94,6 +96,8 @@ class RecipeAlgorithm(Checkpointing, UnsupportedMethods, NoLogFolder, Algorithm)
         if self.finished:
             warn(f"Nothing was trained: the recipe's epochs are over. For more, raise {self.stage}.epochs.")
         else:
+            if (self.progress.stage, self.progress.epoch, self.progress.batch) == (1, 0, 0):
+                self._measure_before_rl()
             while self.progress.batch < len(self.epoch_batches()):
                 self.training_step()
                 self.after_update()
@@ -153,15 +157,32 @@ class RecipeAlgorithm(Checkpointing, UnsupportedMethods, NoLogFolder, Algorithm)
     def _evaluate(self) -> tuple[list[Any], dict[str, float | None]]:
         self._fire("on_evaluate_start")
         predictions, stats = self.predict_validation(with_callbacks=True)
-        scores, key = self.task.summarise(predictions), (EVALUATION_RESULTS, ENV_RUNNER_RESULTS)
+        scores, key = self.task.summarise(predictions, self.trained_stage), (EVALUATION_RESULTS, ENV_RUNNER_RESULTS)
         self._gather_logged(lambda learner: learner.validation_callbacks.metrics, key)
         self._evaluation = {**scores, ENV_RUNNER_RESULTS: self.metrics.peek(key, default={}) | stats.metrics()}
         self._fire("on_evaluate_end", evaluation_metrics=self._evaluation)
         return predictions, scores
 
+    def _measure_before_rl(self) -> None:
+        progress, stage, (predictions, _) = (
+            self.progress,
+            self.trained_stage,
+            self.predict_validation(with_callbacks=False),
+        )
+        fitted, epoch = self.task.fit_to_validation(predictions, self.spec, stage), len(progress.history)
+        progress.before_rl = {
+            "stage": stage,
+            "epoch": epoch,
+            "validation": self.task.summarise(predictions, stage),
+            "fitted": fitted,
+        }
+        self.weights_before_rl = self.learner_group.first(lambda learner: learner.network_weights())
+        self.scores_before_rl = self.task.resampled(predictions, self.spec, fitted)
+
     def _end_epoch(self) -> None:
         started, progress, metric = time.monotonic(), self.progress, self.recipe.select_by
-        self.learner_group.each(lambda learner: learner.refit_probe())
+        stage, epoch = self.stage, progress.epoch
+        self.learner_group.each(lambda learner: learner.after_epoch(stage, epoch))
         predictions, scores = self._evaluate()
         if scores[metric] is None:
             raise UserError(f"{metric} cannot choose a model: the validation split has too few findings to define it.")
@@ -169,7 +190,12 @@ class RecipeAlgorithm(Checkpointing, UnsupportedMethods, NoLogFolder, Algorithm)
         entry = progress.end_epoch(self.recipe, scores)
         if self.recipe.best_epoch([progress.best, entry] if progress.best else [entry]) is entry:
             self.best_weights = self.learner_group.first(lambda learner: learner.network_weights())
-            progress.best = {**entry, "fitted": self.task.fit_to_validation(predictions, self.spec, entry["stage"])}
+            fitted = self.task.fit_to_validation(predictions, self.spec, entry["stage"])
+            progress.best = {**entry, "fitted": fitted}
+            if self.scores_before_rl:
+                progress.best["rl_gain"] = rl_gain(
+                    self.scores_before_rl, self.task.resampled(predictions, self.spec, fitted)
+                )
 
     def _result(self) -> dict[str, Any]:
         """Tune wants a number for its metric in every result, so one that is not defined yet is NaN."""

@@ -26,6 +26,7 @@ from ray.tune.result import TRAINING_ITERATION
 from torch import Tensor
 
 from thoraxrl.errors import UserError
+from thoraxrl.metrics.bootstrap import Estimates
 from thoraxrl.policies.progress import Progress
 from thoraxrl.policies.results import LifetimeCounts
 from thoraxrl.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
@@ -41,6 +42,8 @@ class Checkpointing(Algorithm):
     progress: Progress
     lifetime: LifetimeCounts
     best_weights: dict[str, Tensor]
+    weights_before_rl: dict[str, Tensor]
+    scores_before_rl: Estimates
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -53,12 +56,17 @@ class Checkpointing(Algorithm):
     def driver_state(self) -> Checkpoint:
         """All that the learners do not hold."""
         values = {"identity": self.identity, "progress": asdict(self.progress), "lifetime": asdict(self.lifetime)}
-        return Checkpoint(values, {"best": self.best_weights})
+        scores = {name: torch.from_numpy(each) for name, each in self.scores_before_rl.items()}
+        return Checkpoint(
+            values, {"best": self.best_weights, "before_rl": self.weights_before_rl, "scores_before_rl": scores}
+        )
 
     def restore_driver_state(self, state: Checkpoint) -> None:
         require_same_identity(state.values["identity"], self.identity)
         self.progress, self.best_weights = Progress(**deepcopy(state.values["progress"])), state.tensors["best"]
         self.progress.align_with(self.recipe)
+        self.weights_before_rl = state.tensors["before_rl"]
+        self.scores_before_rl = {name: each.numpy() for name, each in state.tensors["scores_before_rl"].items()}
         self.lifetime = LifetimeCounts(**state.values.get("lifetime", {}))
 
     def get_state(self, components: Any = None, **options: Any) -> dict[str, Any]:
@@ -106,6 +114,7 @@ class Checkpointing(Algorithm):
         run.describe(self.recipe, self.task.dataset)
         run.write_history(self.progress.history)
         self._save_model(run.model)
+        self.save_model_before_rl(run)
         super().save_to_path(str(run.path), state={TRAINING_ITERATION: self.iteration})
         self.get_module().save_to_path(run.path / MODULE_FOLDER)
         return str(run.path)
@@ -144,6 +153,10 @@ class Checkpointing(Algorithm):
             algorithm.stop()
             raise
         return algorithm
+
+    def save_model_before_rl(self, run: RunFolder) -> None:
+        if self.progress.before_rl:
+            self.exporter.save(run.before_rl, self.weights_before_rl, self.progress.before_rl)
 
     def _save_model(self, folder: Path) -> None:
         """The best epoch's. Until an epoch has given a model, it is the weights as they are."""

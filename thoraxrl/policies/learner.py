@@ -47,7 +47,6 @@ class RolloutLearner(TorchLearner):
         self.validation_callbacks = EpisodeCallbacks(self.config, self.policy, self.rank, in_evaluation=True)
         self._open_envs()
         fit_feature_statistics(self.network, self.task, self.envs, self.compute)
-        fit_probe(self.network, self.task, self.envs, self.compute)
 
     @property
     def policy(self) -> Any:
@@ -71,7 +70,7 @@ class RolloutLearner(TorchLearner):
         self.envs.take_finished()
         with self.train_callbacks.sampling(request.new_seeds):
             total_loss, result = self.rules[request.stage].loss(request)
-        outputs = {"loss": total_loss * self._mean_weight(result.count, request.is_padding)}
+        outputs = {"loss": total_loss * self._mean_weight(result.count, request)}
         losses = self.compute_losses(fwd_out={DEFAULT_MODULE_ID: outputs}, batch={DEFAULT_MODULE_ID: request._asdict()})
         gradients = self.compute_gradients(losses)
         self._require_finite(request, total_loss, result)
@@ -88,6 +87,13 @@ class RolloutLearner(TorchLearner):
         """The update rule's mean loss. A subclass can add a term of its own to it."""
         return fwd_out["loss"]
 
+    def sum_over_learners(self, own: Tensor, request: UpdateRequest) -> Tensor:
+        """Every learner must call it, also one that only pads."""
+        total = own * (not request.is_padding)
+        if self.config.num_learners > 1:
+            distributed.all_reduce(total := total.to(self.compute.device))
+        return total
+
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         self.optimiser = StageOptimiser(self.network)
         self.register_optimizer(module_id=module_id, optimizer=self.optimiser.adam, params=self.optimiser.parameters)
@@ -101,11 +107,15 @@ class RolloutLearner(TorchLearner):
             weight.grad = gradient
         self.optimiser.adam.step()
 
-    def refit_probe(self) -> None:
-        """After an epoch in which the backbone's features have moved from under it."""
+    def fit_probe(self) -> None:
+        if self.network.probe:
+            fit_probe(self.network, self.task, self.envs, self.compute)
+
+    def after_epoch(self, stage: str, epoch: int) -> None:
+        """A probe starts afresh where the backbone's features have moved from under it."""
         if self.network.probe and not self.recipe.backbone.frozen:
             self.network.probe.studies_seen.zero_()
-            fit_probe(self.network, self.task, self.envs, self.compute)
+            self.fit_probe()
 
     def validate(
         self, stage: str, batches: Sequence[Sequence[Key]], with_callbacks: bool
@@ -146,13 +156,10 @@ class RolloutLearner(TorchLearner):
         self.envs = self._open.enter_context(open_envs(train, self.compute, cached))
         self._validation_envs = self._open.enter_context(open_envs(validation, self.compute, frozen))
 
-    def _mean_weight(self, count: int, is_padding: bool) -> float:
+    def _mean_weight(self, count: int, request: UpdateRequest) -> float:
         """Turns this learner's sum into its part of the mean over all learners, which DDP then averages."""
-        learners, total = max(1, self.config.num_learners), torch.tensor(0 if is_padding else count)
-        if learners > 1:
-            total = total.to(self.compute.device)
-            distributed.all_reduce(total)
-        return 0 if is_padding else learners / max(1, int(total))
+        total = int(self.sum_over_learners(torch.tensor(count), request))
+        return 0 if request.is_padding else max(1, self.config.num_learners) / max(1, total)
 
     def _require_finite(self, request: UpdateRequest, total_loss: Tensor, result: UpdateResult) -> None:
         """RLlib would set such gradients to zero and carry on."""

@@ -19,6 +19,8 @@ class Progress:
     history: list[dict[str, Any]] = field(default_factory=list)
     best: dict[str, Any] | None = None
     """The best epoch's entry in the history, with what was `fitted` to its validation."""
+    before_rl: dict[str, Any] | None = None
+    """The same for the weights that the RL stage started from."""
 
     def add_update(self, result: UpdateResult, seconds: float) -> None:
         self.epoch_count += result.count

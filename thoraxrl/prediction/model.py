@@ -13,7 +13,7 @@ import torch
 from thoraxrl.agents.views import Views
 from thoraxrl.data.requests import Request, find_requests
 from thoraxrl.files import PathLike
-from thoraxrl.html.pictures import study_picture
+from thoraxrl.html.pictures import study_picture, with_caution
 from thoraxrl.prediction.predictors import Answer, Predictor
 from thoraxrl.prediction.screening import screen
 from thoraxrl.progress import track
@@ -77,6 +77,6 @@ class Model:
         saved = []
         for number, (name, heat) in enumerate(maps, start=1):
             short = "-".join(re.findall(r"\w+", name.lower()))[:40]
-            study_picture(pixels, heat).save(file := f"{stem}-{number:02}-{short}.png")
+            with_caution(study_picture(pixels, heat)).save(file := f"{stem}-{number:02}-{short}.png")
             saved.append({"of": name, "file": file})
         return saved

@@ -34,6 +34,4 @@ class ClassifyRecipe(Recipe):
             raise ValueError("td.epochs must be at least 1: only that stage trains the diagnostic agent")
         if self.priors.epochs and not self.classifier.priors:
             raise ValueError("with no classifier.priors there is nothing for their stage: set priors.epochs=0")
-        if not self.td.supervised_weight and self.select_by == "mean_auc":
-            raise ValueError("with td.supervised_weight=0 only the Q head learns: set select_by=q_mean_auc")
         return self

@@ -48,6 +48,13 @@ class PolicyGradientStage(Stage):
         "or the mean reward of the study's other samples.",
     )
     samples: int = Field(1, ge=1, description="Reports sampled for each study.")
+    flips: int = Field(
+        2,
+        ge=1,
+        le=13,
+        description="With `writer.calls_findings`, each study is also written this many times with one decision "
+        "reversed, to learn what stating that finding pays.",
+    )
     even_advantages: bool = Field(
         False,
         description="Normalise the advantages within each study, so that a few studies do not dominate an update.",
@@ -79,7 +86,12 @@ class TemporalDifferenceStage(Stage):
         0.5, ge=0, lt=1, description="The discount factor: the weight of the next study's value in the TD target."
     )
     td_weight: float = Field(1.0, ge=0, description="Weight of the temporal-difference (TD) losses; 0 turns RL off.")
-    supervised_weight: float = Field(1.0, ge=0, description="Weight of the supervised losses.")
+    supervised_weight: float | None = Field(
+        1.0,
+        ge=0,
+        description="Weight of the supervised losses. At 0 the model learns from rewards alone, and answers from its "
+        "Q head. `null` is 0 unless `td_weight` is, and then 1.",
+    )
     focus_positive: float = Field(
         0.0,
         ge=0,
@@ -99,9 +111,13 @@ class TemporalDifferenceStage(Stage):
     replay_capacity: int = Field(10_000, ge=1, description="Episodes kept in the replay buffer.")
     target_every: int = Field(20, ge=1, description="Updates between copies to the target network.")
 
+    @property
+    def supervision(self) -> float:
+        return float(not self.td_weight) if self.supervised_weight is None else self.supervised_weight
+
     @model_validator(mode="after")
     def _has_a_loss(self) -> Self:
-        if not (self.td_weight or self.supervised_weight):
+        if not (self.td_weight or self.supervision):
             raise ValueError("td_weight and supervised_weight cannot both be 0")
         return self
 

@@ -107,7 +107,7 @@ def _network_settings(recipe: Recipe) -> dict[str, Any]:
 
     spec = read_description(recipe.init_from.run or "")[1]
     groups = type(recipe).model_fields.keys() - {"guide"}
-    values = spec.model_dump(include=groups, exclude={"text": {"count_by"}})
+    values = spec.model_dump(include=groups, exclude={"text": {"count_by"}, "decoding": {"finding_threshold"}})
     if "text" in values and values["text"]["protocol"] == "default":
         del values["text"]["max_tokens"]  # It was fitted to the earlier data.
     return values

@@ -41,6 +41,7 @@ class TrainingRun:
         self.algorithm, self.folder, self._log = algorithm, folder, log
         self._settings, self._last_saved = stored.checkpoints, time.monotonic()
         self._published: Any = None
+        self._published_before_rl: Any = None
         if checkpoint := read_newest_checkpoint(folder):
             algorithm.restore_checkpoint(checkpoint)
         self.resumed = checkpoint is not None
@@ -87,5 +88,8 @@ class TrainingRun:
         if progress.best and progress.best is not self._published:
             self._exporter.save(self.folder.model, self.algorithm.best_weights, progress.best)
             self._published = progress.best
+        if progress.before_rl is not self._published_before_rl:
+            self.algorithm.save_model_before_rl(self.folder)
+            self._published_before_rl = progress.before_rl
         self.folder.write_history(progress.history)
         self._log.write(progress.history)

@@ -13,9 +13,10 @@ from torch import Tensor
 from thoraxrl.errors import UserError
 from thoraxrl.files import atomically, checksum, flush_to_disk
 from thoraxrl.progress import say
+from thoraxrl.storage.migrations import upgrade_checkpoint
 from thoraxrl.storage.run_folder import UNFINISHED, RunFolder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VALUES, TENSORS, MANIFEST = "state.json", "state.safetensors", "manifest.json"
 
 
@@ -59,6 +60,8 @@ def read_checkpoint(folder: Path) -> Checkpoint:
     for key, tensor in load_file(folder / TENSORS).items():
         group, _, name = key.partition("/")
         tensors[group][name] = tensor.clone()  # off the file, which will be pruned
+    if manifest["format_version"] == 1:
+        upgrade_checkpoint(tensors)
     return Checkpoint(json.loads((folder / VALUES).read_bytes()), tensors)
 
 

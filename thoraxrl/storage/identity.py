@@ -11,7 +11,7 @@ from thoraxrl.settings import flatten, require_same
 
 # These can change, as they do in population-based training, without changing what a weight means.
 # The sentences follow from the reports and the labeller, and only constrain what the weights may say.
-FREE_TO_CHANGE = ("decoding.", "backbone.weights", "writer.dropout", "classifier.dropout", "sentences")
+FREE_TO_CHANGE = ("decoding.", "backbone.weights", "writer.dropout", "classifier.dropout", "sentences", "stated_as")
 
 
 def identify(spec: ModelSpec, dataset: Dataset | None) -> dict[str, Any]:

@@ -24,9 +24,10 @@ from thoraxrl.metrics.calibration import Calibration
 from thoraxrl.registry import definition
 from thoraxrl.settings import Settings
 from thoraxrl.storage.checkpoint import save_tensors
+from thoraxrl.storage.migrations import with_finding_values
 from thoraxrl.storage.run_folder import RunFolder, where_to_look
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 WEIGHTS, DESCRIPTION, FINGERPRINTS = "model.safetensors", "model.json", "fingerprints.safetensors"
 SECTIONS = {"preprocessing": ("images", "text"), "architecture": ("backbone", "writer", "classifier", "guide")}
 LARGEST_WEIGHT = 1e15
@@ -58,7 +59,7 @@ class StoredModel:
 
     @property
     def calibration(self) -> Calibration:
-        return Calibration.parse({key: self.fitted[key] for key in Calibration.model_fields})
+        return Calibration.of(self.fitted)
 
 
 def save_model(
@@ -78,6 +79,7 @@ def save_model(
         "written_by": f"thoraxrl {__version__}",
         "task": task,
         "chosen": {key: best[key] for key in ("stage", "epoch", "validation")},
+        "rl_gain": best.get("rl_gain"),
         "trained_on": trained_on.model_dump(),
         **sections,
         **values,
@@ -130,6 +132,12 @@ def read_trained_on(run: PathLike) -> TrainedOn:
     return TrainedOn(views=recipe.data.views, chest_radiographs=recipe.data.path is not None, labeller=recipe.labeller)
 
 
+def read_rl_gain(run: PathLike) -> dict[str, Any] | None:
+    """On validation. None for a model from before the RL stage, or from before format version 4."""
+    with _description(run) as values:
+        return values.get("rl_gain")
+
+
 def read_seen_images(run: PathLike) -> SeenImages | None:
     """None where they were never stored, or have been deleted."""
     if not (find_model(run) / FINGERPRINTS).exists():
@@ -140,8 +148,12 @@ def read_seen_images(run: PathLike) -> SeenImages | None:
 def load_model(run: PathLike) -> StoredModel:
     task, spec, fitted = read_description(run)
     network = definition(task).network(spec, load_pretrained=False)
+    weights = _read_tensors(run, WEIGHTS)
+    with _description(run) as values:
+        if values["format_version"] < 4:
+            with_finding_values(weights, threshold=values.get("decoding", {}).get("finding_threshold"))
     try:
-        network.load_state_dict(_read_tensors(run, WEIGHTS))
+        network.load_state_dict(weights)
     except RuntimeError as error:
         raise UserError(f"{find_model(run) / WEIGHTS} cannot be loaded: {str(error)[:300]}") from None
     return StoredModel(task, network.eval(), fitted, read_trained_on(run))

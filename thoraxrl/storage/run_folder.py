@@ -60,6 +60,7 @@ class RunFolder(OutputFolder):
         super().__init__(path)
         self.config, self.splits = self.path / "config.yaml", self.path / "splits.csv"
         self.model, self.checkpoints = self.path / "model", self.path / "checkpoints"
+        self.before_rl = self.path / "before_rl"
         self.history, self.evaluation = self.path / "history.jsonl", self.path / "evaluation"
 
     @staticmethod

@@ -10,7 +10,7 @@ import yaml
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike, read_text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class _Loader(yaml.SafeLoader):

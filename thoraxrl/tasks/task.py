@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import gymnasium
 import numpy as np
@@ -19,16 +19,25 @@ from thoraxrl.envs.batch import EnvBatch, Key
 from thoraxrl.envs.contract import check_held_out, check_steady_rewards
 from thoraxrl.envs.making import EnvMaker, Registrations
 from thoraxrl.errors import UserError
+from thoraxrl.metrics.bootstrap import Estimates, System, overall, resample
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.registry import definition
 
 TaskRecipe = TypeVar("TaskRecipe", bound=Recipe)
 Record = TypeVar("Record")
 Metrics = dict[str, float | None]
-Labelled = tuple[list[Observation], np.ndarray]
 
 EVALUATION_BATCH = 32
 FIXED_SEEDS = {"train": 0, "validation": 1, "test": 2}
+
+
+class Labelled(NamedTuple):
+    observations: list[Observation]
+    labels: np.ndarray
+    """1 present, 0 absent, negative where unknown."""
+    patients: list[str]
+    rewards: np.ndarray | None = None
+    """For a classifier, [studies, labels, 2]: what each call pays, on the scale of its Q-values."""
 
 
 class Task(ABC, Generic[TaskRecipe, Record]):
@@ -101,6 +110,10 @@ class Task(ABC, Generic[TaskRecipe, Record]):
         random = np.random.default_rng(FIXED_SEEDS[split])
         return in_batches(envs.epoch_keys(random, self.recipe.env.validation_episodes, False), EVALUATION_BATCH)
 
+    def survey_batches(self, envs: EnvBatch, random: np.random.Generator) -> list[list[Key]]:
+        """The studies in a random order, for what is measured on the first so many."""
+        return in_batches(envs.epoch_keys(random, self.recipe.env.episodes_per_epoch), EVALUATION_BATCH)
+
     @torch.no_grad()
     def run_policy(self, network: Any, envs: EnvBatch, batches: Any, compute: Compute, stage: str = "") -> list[Record]:
         """Run the network as it will be used: no dropout and no exploration."""
@@ -113,6 +126,11 @@ class Task(ABC, Generic[TaskRecipe, Record]):
     def fit_to_validation(self, records: Sequence[Record], spec: Any, stage: str) -> dict[str, Any]:
         """What is saved beside the best weights."""
         return {}
+
+    def resampled(self, records: Sequence[Any], spec: Any, fitted: dict[str, Any]) -> Estimates:
+        """The overall scores, on resamples of the patients that are the same for every model."""
+        system = self.system(records, spec, fitted)
+        return overall(resample([record.patient for record in records], {"model": system})["model"])
 
     def model_after(self, stage: str, spec: Any, weights: dict[str, Tensor]) -> tuple[Any, dict[str, Tensor]]:
         """The part of the network that makes a model after that stage."""
@@ -127,10 +145,14 @@ class Task(ABC, Generic[TaskRecipe, Record]):
 
     @abstractmethod
     def labelled(self, envs: EnvBatch, keys: Sequence[Key], spec: Any) -> Iterator[Labelled]:
-        """The studies of these episodes, with their labels: 1 present, 0 absent, negative where unknown."""
+        """The studies of these episodes, with the labels that a probe is fitted to."""
 
     @abstractmethod
-    def summarise(self, records: Sequence[Record]) -> Metrics: ...
+    def system(self, records: Sequence[Record], spec: Any, fitted: dict[str, Any]) -> System:
+        """The scores, for any weighting of the studies."""
+
+    @abstractmethod
+    def summarise(self, records: Sequence[Record], stage: str) -> Metrics: ...
 
     def _wrap(self, env: gymnasium.Env) -> gymnasium.Env:
         return env

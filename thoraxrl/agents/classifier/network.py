@@ -17,6 +17,7 @@ from thoraxrl.agents.views import Views
 
 MAIN = 0
 FIRST_LOGIT = -2.0  # Findings are rare, and a bias that starts at 0 takes most of a short run to learn that.
+FIRST_Q_MARGIN, Q_MARGIN = 1e-3, 1e-6  # They keep the logit of a value at the end of its range finite.
 
 
 class ClassifierOutput(NamedTuple):
@@ -31,7 +32,7 @@ class ClassifierOutput(NamedTuple):
 
 
 class LabelHeads(nn.Module):
-    """A logit and two Q-values for each label. The best Q-values differ by 4p - 2, which is no logit."""
+    """A logit and two Q-values for each label."""
 
     def __init__(self, width: int, labels: int) -> None:
         super().__init__()
@@ -43,10 +44,9 @@ class LabelHeads(nn.Module):
         evidence = F.layer_norm(evidence.float(), evidence.shape[-1:])
         return (evidence.view(len(evidence), -1, 1, evidence.shape[-1]) * self.weight).sum(-1) + self.bias
 
-    def initialise_biases(self, prevalence: Tensor) -> None:
-        """Start each label that is still untrained at its log-odds, and at the mean reward of each call."""
-        expected = torch.stack([prevalence.logit(), 1 - 2 * prevalence, 2 * prevalence - 1], dim=1).to(self.bias)
-        self.bias.detach().copy_(expected.where(self.bias[:, :1] == FIRST_LOGIT, self.bias))
+    def initialise_biases(self, expected: Tensor) -> None:
+        """Only the labels that are still untrained."""
+        self.bias.detach().copy_(expected.to(self.bias).where(self.bias[:, :1] == FIRST_LOGIT, self.bias))
 
 
 class Team(nn.Module):
@@ -64,7 +64,15 @@ class Team(nn.Module):
         self.diagnostic = DiagnosticAgent(settings, labels, *grid) if settings.diagnostic else None
         self.heads = nn.ModuleList(LabelHeads(settings.width, labels) for _ in range(1 + len(self.priors)))
         self.probe = RegionalProbe(*grid, backbone.channels, labels) if settings.probe_share else None
-        self._probe_share = settings.probe_share
+        # Each call's mean reward where the probe's label is 0, and where it is 1. They make Q-values of its logits.
+        self.probe_rewards = nn.Buffer(torch.full((2, labels, 2), 0.5)) if self.probe and settings.q_logits else None
+        self._probe_share, self._q_logits = settings.probe_share, settings.q_logits
+
+    def initialise_biases(self, prevalence: Tensor, rewards: Tensor) -> None:
+        """Start each label at its log-odds, and at the mean reward of each call."""
+        values = self._q_values(prevalence, rewards, FIRST_Q_MARGIN)
+        for heads in self.heads:
+            heads.initialise_biases(torch.cat([prevalence.logit()[:, None], values], dim=1))  # type: ignore[operator]
 
     def forward(self, features: Views, priors_only: bool = False) -> ClassifierOutput:
         return self.forward_with_evidence(features, priors_only)[0]
@@ -80,10 +88,12 @@ class Team(nn.Module):
             evidence = torch.stack(torch.broadcast_tensors(*each)).mean(0)
         else:
             main = main_heads(evidence := self.diagnostic(state, advice))
-        # The agents learn without the probe. It has seen the training labels, and would leave them nothing to learn.
+        # The agents learn without the probe. It has seen the training studies, and would leave them nothing to learn.
         if self.probe is not None and not (priors_only or self.training):
-            logits = main[..., 0].lerp(self.probe(features), self._probe_share)
-            main = torch.cat([logits[..., None], main[..., 1:]], dim=-1)
+            logits, values = self.probe(features), main[..., 1:]
+            if self.probe_rewards is not None:
+                values = self._q_values(logits.sigmoid(), self.probe_rewards, Q_MARGIN)
+            main = main.lerp(torch.cat([logits[..., None], values], dim=-1), self._probe_share)
         stacked = torch.stack([main, *outputs], dim=1)
         return ClassifierOutput(stacked[..., 0], stacked[..., 1:]), evidence
 
@@ -93,6 +103,10 @@ class Team(nn.Module):
         weights: list[Tensor] = []
         self.diagnostic(*self._advice(features), weights)
         return torch.stack(weights).unflatten(-1, (-1, *features.data.shape[1:3])).sum(-3)
+
+    def _q_values(self, probabilities: Tensor, rewards: Tensor, margin: float) -> Tensor:
+        values = rewards[0].lerp(rewards[1], probabilities[..., None])
+        return values.logit(margin) if self._q_logits else values
 
     def _advice(self, features: Views) -> tuple[Views, list[Advice]]:
         state = features.holding(self.projection(features.data))

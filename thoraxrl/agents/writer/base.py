@@ -45,7 +45,7 @@ class Writer(nn.Module, ABC):
         self.spec = spec
         self.backbone = backbone
         calls_findings = spec.writer.calls_findings
-        self.add_module(FINDINGS_KEY, FindingClassifier(backbone, spec.writer.width) if calls_findings else None)
+        self.add_module(FINDINGS_KEY, FindingClassifier(spec, backbone) if calls_findings else None)
         self.grammar = Grammar(spec) if spec.sentences else None
         self.never_written = nn.Buffer(torch.zeros(len(spec.vocabulary), dtype=torch.bool), persistent=False)
         self.never_written[UNKNOWN] = spec.text.protocol != "published"
@@ -62,7 +62,7 @@ class Writer(nn.Module, ABC):
         return _Recomputing(self, encoded, studies, tries)
 
     def encode_with(self, features: Views, findings: Tensor | None) -> Any:
-        """`encode`, for a writer that wants to know which `findings` [studies, 13] it is to report."""
+        """`encode`, for a writer that wants to know which `findings` [studies, spec.findings] it is to report."""
         return self.encode(features)
 
     def encode_images(self, views: Views) -> Any:

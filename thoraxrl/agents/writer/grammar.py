@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from thoraxrl.agents.settings import WriterSpec
-from thoraxrl.agents.writer.findings import FINDINGS
 from thoraxrl.data.vocabulary import END, Vocabulary
 from thoraxrl.metrics.coherence import phrases_of
 
@@ -37,7 +36,7 @@ class Grammar(nn.Module):
         children = torch.full((len(runs), len(vocabulary)), ROOT, dtype=torch.int32)  # The root's run is empty.
         children[torch.tensor(list(edges)).unbind(1)] = torch.tensor(list(edges.values()), dtype=torch.int32)
         asserts, denies = (
-            torch.tensor([[name in getattr(each, side) for name in FINDINGS] for each in sentences]).float()
+            torch.tensor([[name in getattr(each, side) for name in spec.findings] for each in sentences]).float()
             for side in ("asserts", "denies")
         )
         repeats = _sharing([*each.topics, *phrases_of(own)] for each, own in zip(sentences, words, strict=True))
@@ -74,7 +73,7 @@ class GrammarState:
         self._grammar, self._room = grammar, grammar.max_tokens
         self._nodes = grammar.runs.new_full((rows,), ROOT)
         self._open = grammar.ends.new_ones(rows, len(grammar.lengths))
-        self._unstated = grammar.asserts.new_zeros(rows, len(FINDINGS))
+        self._unstated = grammar.asserts.new_zeros(rows, grammar.asserts.shape[1])
         if calls is not None:
             self._unstated = (calls > 0.5).float().repeat_interleave(rows // len(calls), dim=0)
             self._open = (1 - self._unstated) @ grammar.asserts.T + self._unstated @ grammar.denies.T == 0

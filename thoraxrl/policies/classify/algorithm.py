@@ -20,6 +20,13 @@ from thoraxrl.storage.checkpoint import Checkpoint
 class ClassifierLearner(RolloutLearner):
     RULES: ClassVar = {"priors": PriorPretraining, "td": TemporalDifference}
 
+    def after_epoch(self, stage: str, epoch: int) -> None:
+        """The probe learns from rewards, so it belongs to the RL stage."""
+        if stage == "td":
+            super().after_epoch(stage, epoch)
+            if epoch == 0 and self.recipe.backbone.frozen:
+                self.fit_probe()
+
 
 class ClassifierConfig(RecipeConfig):
     MODULE, LEARNER = ClassifierModule, ClassifierLearner

@@ -20,8 +20,14 @@ def prior_loss(logits: Tensor, present: Tensor) -> Tensor:
 
 
 def temporal_difference_loss(
-    q_values: Tensor, calls: Tensor, rewards: Tensor, next_values: Tensor, discount: float
+    q_values: Tensor, calls: Tensor, rewards: Tensor, next_values: Tensor, discount: float, q_logits: bool = False
 ) -> Tensor:
-    """The squared one-step error of the call that was made. Squared, so that Q tends to the mean reward."""
+    """The one-step error of the call that was made. Either form is least where Q is the mean of its targets.
+
+    With `q_logits`, the rewards run from 0 to 1, and a Q-value is the logit of (1 - discount) times the return.
+    """
     value_of_call = q_values.gather(-1, calls[..., None])[..., 0]
+    if q_logits:
+        targets = rewards.lerp(next_values.sigmoid(), discount)
+        return F.binary_cross_entropy_with_logits(value_of_call, targets, reduction="none")
     return (rewards + discount * next_values - value_of_call) ** 2 / 2

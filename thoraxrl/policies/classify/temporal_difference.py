@@ -24,18 +24,27 @@ class TemporalDifference(RolloutRule):
                 target.load_state_dict(online.state_dict())
         rollout = self.rollout(request, priors_only=False)
         next_values = self.next_values(rollout) if td.td_weight and td.discount else torch.zeros_like(rollout.rewards)
+        rewards = self.task.scaled_rewards(concatenated(rollout.transitions, "rewards"), self.network.spec)
 
         logits, present, labelled = rollout.logits, rollout.targets > 0, rollout.targets >= 0
         supervised = prior_loss(logits, present)
         supervised = supervised + asymmetric_loss(logits[:, MAIN], present, td.focus_positive, td.focus_negative)
-        td_loss = temporal_difference_loss(rollout.q_values, rollout.calls, rollout.rewards, next_values, td.discount)
-        loss = (td.supervised_weight * supervised * labelled + td.td_weight * td_loss.sum(1) * rollout.mask).sum()
+        td_loss = temporal_difference_loss(
+            rollout.q_values,
+            rollout.calls,
+            torch.from_numpy(rewards).to(next_values),
+            next_values,
+            td.discount,
+            self.recipe.classifier.q_logits,
+        )
+        loss = (td.supervision * supervised * labelled + td.td_weight * td_loss.sum(1) * rollout.mask).sum()
         return loss, UpdateResult(int(rollout.mask.sum()), self._statistics(rollout), _experiences(rollout, request))
 
     def next_values(self, rollout: Rollout) -> Tensor:
-        """[studies, agents, labels]: the target network's value of the next study; 0 where the episode terminated."""
+        """[studies, agents, labels]: the target network's value of the next study, if the episode goes on."""
         steps = [(row, step) for each in rollout.transitions for row, step in zip(each.rows, each.steps, strict=True)]
-        values, later = torch.zeros_like(rollout.rewards), rollout.states[1:]
+        nothing = -torch.inf if self.recipe.classifier.q_logits else 0
+        values, later = torch.full_like(rollout.rewards, nothing), rollout.states[1:]
         if going_on := [place for place, (_, step) in enumerate(steps) if not step.ended]:
             views = Views(torch.cat([state.data for state in later]), [n for state in later for n in state.counts])
             values[going_on] = self.module.forward_target({"views": views})["values"]

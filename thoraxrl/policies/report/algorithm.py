@@ -14,6 +14,10 @@ from thoraxrl.policies.report.policy_gradient import PolicyGradient
 class ReportLearner(RolloutLearner):
     RULES: ClassVar = {"cross_entropy": CrossEntropy, "policy_gradient": PolicyGradient}
 
+    def build(self) -> None:
+        super().build()
+        self.fit_probe()
+
 
 class ReportConfig(RecipeConfig):
     MODULE, LEARNER = WriterModule, ReportLearner

@@ -7,7 +7,6 @@ from thoraxrl.agents.writer.prefixes import Reports
 from thoraxrl.envs.batch import EpisodeSummary
 from thoraxrl.policies.report.losses import weighted_nll
 from thoraxrl.policies.update import UpdateRequest, UpdateResult, UpdateRule
-from thoraxrl.tasks.report.task import reference_sequences
 
 
 class CrossEntropy(UpdateRule):
@@ -19,8 +18,8 @@ class CrossEntropy(UpdateRule):
         with self.compute.autocast():
             encoded = writer.encode_with(self.module.features(views, self.trains_backbone(request)), findings)
 
-        references = reference_sequences(infos, writer.spec)
-        reports = Reports(*references, device)
+        references = self.task.reference_sequences(infos, writer.spec, findings)
+        reports = Reports(references.tokens, references.lengths, device)
         logits = self.learner.forward_train(encoded=encoded, reports=reports)["logits"]
         weights = torch.ones(len(logits), device=device)
         loss = weighted_nll(logits, reports.targets, weights, self.recipe.cross_entropy.label_smoothing)

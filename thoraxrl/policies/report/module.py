@@ -10,12 +10,17 @@ from thoraxrl.agents.writer import Writer
 from thoraxrl.agents.writer.decoding import next_token_logits
 from thoraxrl.errors import UserError
 from thoraxrl.policies.module import NetworkModule
+from thoraxrl.policies.report.finding_values import ValueRegression
 
 
 class WriterModule(NetworkModule):
     TASK = "report"
 
     network: Writer
+
+    def setup(self) -> None:
+        super().setup()
+        self.value_regression = ValueRegression(len(self.network.spec.findings)) if self.network.probe else None
 
     def action_logits(self, views: Views, observations: Mapping[str, Tensor]) -> Tensor:
         if "tokens" not in observations:

@@ -7,33 +7,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer.decoding import GREEDY, Sequences, policy_logits, sample
 from thoraxrl.agents.writer.prefixes import Reports
 from thoraxrl.data.vocabulary import END
 from thoraxrl.envs.base import Info
+from thoraxrl.policies.report.decisions import DecidingRule, Generators
 from thoraxrl.policies.report.losses import compute_advantages, normalise_advantages, weighted_nll
-from thoraxrl.policies.update import UpdateRequest, UpdateResult, UpdateRule
-from thoraxrl.tasks.report.task import reference_sequences
+from thoraxrl.policies.update import UpdateRequest, UpdateResult
 
-# Thresholds vary in training, so that rare findings are practised and the threshold can be changed afterwards.
-THRESHOLD_FACTORS = (0.2, 1.2)
-
-Generators = Sequence[np.random.Generator]
+# With no grammar to forbid it, a report that departs from the decisions loses about as much as a perfect one earns.
+UNGROUNDED_PENALTY = 1.0
 
 
-class PolicyGradient(UpdateRule):
+class PolicyGradient(DecidingRule):
     def loss(self, request: UpdateRequest) -> tuple[Tensor, UpdateResult]:
         # No dropout: the samples and their gradient must come from the same policy.
         writer, settings, generators = self.network.eval(), self.recipe.policy_gradient, request.episode_generators()
         observations, infos = self.envs.reset(request.keys)
-        encoded, calls = self.encode(request, self.augmented_views(observations, generators), generators)
-
+        views = self.augmented_views(observations, generators)
         with self.compute.autocast():
+            features = self.module.features(views, self.trains_backbone(request))
+        calls, probabilities = self.decide(request, features, infos, generators)
+
+        # A study's samples share its decisions, so the words are credited only with what they can change.
+        with self.compute.autocast():
+            encoded = writer.encode_with(features, calls)
             played = sample(writer, encoded, self.sampling_noise(generators), calls)
         with torch.no_grad():  # A reward may be a network.
             rewards = self.envs.play(*played)
-        advantages = compute_advantages(rewards, settings.baseline)
+        if probabilities is not None:
+            self.learn_values(request, features, probabilities, rewards[:, : settings.samples], generators)
+        penalties = UNGROUNDED_PENALTY * self.task.ungrounded(played, calls, writer.spec)
+        advantages = compute_advantages(rewards - penalties, settings.baseline)
         if settings.even_advantages:
             advantages = normalise_advantages(advantages)
 
@@ -41,20 +46,10 @@ class PolicyGradient(UpdateRule):
         # With no advantage there is nothing to learn, so such a sample is cut to one token.
         sequences, weights = Sequences(samples.tokens, np.where(advantages == 0, 1, samples.lengths)), advantages
         if settings.cross_entropy_weight:
-            sequences = sequences.followed_by(reference_sequences(infos, writer.spec))
+            sequences = sequences.followed_by(self.task.reference_sequences(infos, writer.spec, calls))
             weights = np.column_stack([advantages, self.reference_weights(request, infos, calls)])
         loss = self.weighted_nll_of(sequences, weights, encoded, calls)
         return loss, UpdateResult(advantages.size, _statistics(samples, rewards[:, : settings.samples], advantages))
-
-    def encode(self, request: UpdateRequest, views: Views, generators: Generators) -> tuple[Any, Tensor | None]:
-        """The encoded studies and, where the writer calls findings first, its calls [studies, findings]."""
-        with self.compute.autocast():
-            features, calls = self.module.features(views, self.trains_backbone(request)), None
-            if self.network.finding_classifier is not None:
-                factors = [[random.uniform(*THRESHOLD_FACTORS)] for random in generators]
-                thresholds = self.recipe.decoding.finding_threshold * torch.tensor(factors, device=self.compute.device)
-                calls = self.network.finding_classifier(features, thresholds) > 0.5
-            return self.network.encode_with(features, calls), calls
 
     def sampling_noise(self, generators: Generators) -> np.ndarray:
         """[studies, reports, tokens]. With the greedy baseline, each study's last report is the greedy one."""
@@ -66,7 +61,8 @@ class PolicyGradient(UpdateRule):
         """[studies]: the weight of each reference's log-likelihood."""
         settings = self.recipe.policy_gradient
         weights = np.full(len(infos), settings.reference_weight(request.progress) * settings.samples)
-        if calls is not None:  # A reference that differs from the calls would teach the writer to ignore them.
+        # A reference that differs from the calls would teach the writer to ignore them. A grounded one never does.
+        if calls is not None and not self.network.spec.stated_as:
             weights *= (calls == self.task.reference_findings(infos, self.network)).all(1).cpu().numpy()
         return weights
 

@@ -2,13 +2,14 @@
 # backbone_factor matters only where backbone.frozen is turned off.
 report:
   select_by: text_score
+  select_from: last_stage
   augment: {one_view: 0.25}
   backbone: {name: swin_tiny_patch4_window7_224.ms_in1k, frozen: true, drop_stages: 1, grid: 7, standardise: true}
   writer:
     {width: 192, heads: 4, feed_forward: 384, encoder_layers: 0, decoder_layers: 2, memory_slots: 0,
-     calls_findings: true, whole_sentences: true}
+     calls_findings: true, grounded: true, whole_sentences: true}
   decoding: {beams: 1}
-  reward: {weights: {bleu_4: 25}}
+  reward: {weights: {bleu_4: 25, net_benefit: 16}}
   cross_entropy: {epochs: 8, batch_size: 16, learning_rate: 1.5e-3, backbone_factor: 0.02}
   policy_gradient:
     {epochs: 4, batch_size: 16, learning_rate: 8e-4, backbone_factor: 0, baseline: leave_one_out, samples: 5,
@@ -17,8 +18,8 @@ report:
 classify:
   images: {size: 256}
   backbone: {name: densenet121.ra_in1k, frozen: true, drop_stages: 1, grid: 7, standardise: true}
-  classifier: {feed_forward: 256, dropout: 0.3, probe_share: 0.8}
-  priors: {epochs: 2, batch_size: 32, learning_rate: 3e-4, backbone_factor: 0}
+  classifier: {feed_forward: 256, dropout: 0.3, probe_share: 0.7, q_logits: true}
+  priors: {epochs: 0, batch_size: 32, learning_rate: 3e-4, backbone_factor: 0}
   td:
-    {epochs: 4, batch_size: 32, learning_rate: 7e-4, backbone_factor: 0.1, td_weight: 0.2, exploration: per_label,
-     replay_ratio: 0.5}
+    {epochs: 4, batch_size: 32, learning_rate: 7e-4, backbone_factor: 0.1, supervised_weight: null, discount: 0,
+     exploration: per_label, replay_ratio: 0.5}

@@ -1,11 +1,12 @@
 # The cpu recipes with larger networks, a trained backbone and more epochs. Not yet tuned on a GPU.
 report:
   select_by: text_score
+  select_from: last_stage
   augment: {kind: jitter, one_view: 0.25}
   backbone: {name: swin_tiny_patch4_window7_224.ms_in1k, drop_stages: 1, grid: 7, standardise: true}
-  writer: {encoder_layers: 1, memory_slots: 0, calls_findings: true, whole_sentences: true}
+  writer: {encoder_layers: 1, memory_slots: 0, calls_findings: true, grounded: true, whole_sentences: true}
   decoding: {beams: 1}
-  reward: {weights: {bleu_4: 25}}
+  reward: {weights: {bleu_4: 25, net_benefit: 16}}
   cross_entropy: {epochs: 12, batch_size: 32, learning_rate: 5e-4, backbone_factor: 0.05}
   policy_gradient:
     {epochs: 10, batch_size: 32, learning_rate: 3e-4, backbone_factor: 0, baseline: leave_one_out, samples: 5,
@@ -15,9 +16,9 @@ classify:
   images: {size: 448}
   augment: {kind: jitter}
   backbone: {name: densenet121.ra_in1k, drop_stages: 1, grid: 14, standardise: true}
-  classifier: {dropout: 0.3, probe_share: 0.5}
+  classifier: {dropout: 0.3, probe_share: 0.5, q_logits: true}
   episode_length: 2
-  priors: {epochs: 1, batch_size: 64, learning_rate: 3e-4, backbone_factor: 0}
+  priors: {epochs: 0, batch_size: 64, learning_rate: 3e-4, backbone_factor: 0}
   td:
-    {epochs: 8, batch_size: 32, learning_rate: 7e-4, backbone_factor: 0.1, td_weight: 0.2, exploration: per_label,
-     replay_ratio: 0.5}
+    {epochs: 8, batch_size: 32, learning_rate: 7e-4, backbone_factor: 0.1, supervised_weight: null, discount: 0,
+     exploration: per_label, replay_ratio: 0.5}

@@ -24,11 +24,15 @@ from thoraxrl.envs.wrappers import carry_reward_wrappers
 from thoraxrl.errors import TrainingError
 from thoraxrl.metrics.calibration import NEVER, Calibration
 from thoraxrl.metrics.findings.labeller import unread_message
+from thoraxrl.metrics.label_scores import LabelScores, Predictions
 from thoraxrl.metrics.labels import auc_per_label, mean_of_defined
 from thoraxrl.recipes.classify import ClassifyRecipe
 from thoraxrl.tasks.classify.episodes import Episodes
+from thoraxrl.tasks.classify.payoffs import RewardRange, gains_of, try_both_calls
 from thoraxrl.tasks.observing import observe
-from thoraxrl.tasks.task import Labelled, Metrics, Task
+from thoraxrl.tasks.task import FIXED_SEEDS, Labelled, Metrics, Task
+
+SURVEYED_BATCHES = 64
 
 
 class LabelPrediction(NamedTuple):
@@ -44,8 +48,17 @@ def stacked(records: Sequence[LabelPrediction], field: str) -> np.ndarray:
     return np.stack([getattr(record, field) for record in records])
 
 
+def predictions_of(records: Sequence[LabelPrediction], fitted: dict[str, Any]) -> Predictions:
+    calibration = Calibration.of(fitted)
+    probabilities = calibration.probabilities(stacked(records, fitted["head"]))
+    return Predictions(probabilities, calibration.calls(probabilities), stacked(records, "q_gaps"))
+
+
 class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
     DEFAULT_ENV, ENV_ATTRIBUTE = CLASSIFY_ENV_ID, "label_names"
+
+    _reward_range: RewardRange | None = None
+    _mean_gains: list[np.ndarray] | None = None
 
     @property
     def agents(self) -> int:
@@ -65,9 +78,39 @@ class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
         )
 
     def labelled(self, envs: EnvBatch, keys: Sequence[Key], spec: ClassifierSpec) -> Iterator[Labelled]:
-        episodes = Episodes(envs, keys)
-        while observations := episodes.observations:
-            yield observations, episodes.step(np.zeros((len(observations), self.agents, len(spec.labels)))).targets
+        """A label is 1 where calling it present pays more. Only with RL off is it the true one."""
+        for part in try_both_calls(envs, keys, (self.agents, len(spec.labels))):
+            gains = gains_of(part.rewards)
+            labels = np.where(np.isnan(gains), -1, gains > 0) if self.recipe.td.td_weight else part.targets
+            rewards = self.scaled_rewards(part.rewards.swapaxes(1, 2), spec).swapaxes(1, 2)
+            yield Labelled(part.observations, labels, part.patients, rewards)
+
+    def scaled_rewards(self, rewards: np.ndarray, spec: ClassifierSpec) -> np.ndarray:
+        """[..., labels], as the Q head learns them."""
+        if not spec.classifier.q_logits:
+            return rewards
+        if self._reward_range is None:
+            self._reward_range = RewardRange.of(self._payoffs("train", spec)[1])
+        return self._reward_range.scaled(rewards)
+
+    def _payoffs(self, split: str, spec: ClassifierSpec) -> tuple[np.ndarray, np.ndarray]:
+        """The targets of some of a split's studies, and what each call pays for them."""
+        with EnvBatch(self.env_maker(split, spec).for_scoring) as envs:
+            batches = self.survey_batches(envs, np.random.default_rng(FIXED_SEEDS[split]))[:SURVEYED_BATCHES]
+            parts = (part for keys in batches for part in try_both_calls(envs, keys, (self.agents, len(spec.labels))))
+            targets, rewards = zip(*((part.targets, part.rewards) for part in parts), strict=True)
+        return np.concatenate(targets), np.concatenate(rewards)
+
+    def _gains(self, targets: np.ndarray, spec: ClassifierSpec) -> np.ndarray:
+        """How much more the environment pays, on average, for "present" than for "absent" at each of the `targets`."""
+        if self._mean_gains is None:
+            truth, rewards = self._payoffs("validation", spec)
+            gains = np.ma.masked_invalid(gains_of(rewards))
+            # Where a kind of study was not met, a right call is taken to pay as much more as it does by default.
+            self._mean_gains = [
+                np.ma.masked_where(truth != side, gains).mean(0).filled(4 * side - 2) for side in (0, 1)
+            ]
+        return np.where(targets > 0, self._mean_gains[1], self._mean_gains[0])
 
     def episodes_per_update(self, stage: str) -> int:
         return math.ceil(self.recipe.stage(stage).batch_size / self._setting("episode_length"))
@@ -79,18 +122,14 @@ class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
         if stage != "priors":
             return spec, weights
         alone = spec.classifier.model_copy(update={"diagnostic": False, "probe_share": 0})
-        kept = {
-            name: each for name, each in weights.items() if not name.startswith(("team.diagnostic.", "team.probe."))
-        }
+        kept = {name: each for name, each in weights.items() if not name.startswith(("team.diagnostic.", "team.probe"))}
         return spec.model_copy(update={"classifier": alone}), kept
 
     def fit_to_validation(self, records: Sequence[LabelPrediction], spec: ClassifierSpec, stage: str) -> dict[str, Any]:
-        # Trained by TD alone, the probability head is still random, and the Q head is all there is.
-        head = "logits" if stage == "priors" or self.recipe.td.supervised_weight else "q_gaps"
-        targets = stacked(records, "targets")
+        head, targets = self._head(stage), stacked(records, "targets")
         fitted: dict[str, Any] = {
             "head": head,
-            **Calibration.fit(stacked(records, head), targets).model_dump(),
+            **Calibration.fit(stacked(records, head), targets, self._gains(targets, spec)).model_dump(),
             "warnings": [],
         }
         if (unfitted := targets.max(0) <= 0).any():
@@ -107,9 +146,7 @@ class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
 
     def prevalence(self, spec: ClassifierSpec, split: str = "train") -> np.ndarray:
         if self.dataset is None:
-            with EnvBatch(self.env_maker(split, spec)) as envs:
-                keys = self.evaluation_batches(envs, split)
-                targets = np.concatenate([own for each in keys for _, own in self.labelled(envs, each, spec)])
+            targets, _ = self._payoffs(split, spec)
         else:
             of = self._targets(self.dataset, spec)
             targets = np.stack([of(study) for study in self.studies(split)])
@@ -123,10 +160,17 @@ class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
     def _targets(self, dataset: Dataset, spec: ClassifierSpec) -> LabelTargets:
         return LabelTargets(dataset, spec.labels, self._setting("uncertain"), self._setting("labeller"))
 
-    def summarise(self, records: Sequence[LabelPrediction]) -> Metrics:
+    def _head(self, stage: str) -> str:
+        """The output that answers. With no supervised loss, the probability head is still random."""
+        return "logits" if stage == "priors" or self.recipe.td.supervision else "q_gaps"
+
+    def system(self, records: Sequence[LabelPrediction], spec: ClassifierSpec, fitted: dict[str, Any]) -> LabelScores:
+        return LabelScores(spec.labels, predictions_of(records, fitted), stacked(records, "targets"))
+
+    def summarise(self, records: Sequence[LabelPrediction], stage: str) -> Metrics:
         targets = stacked(records, "targets")
         return {
-            "mean_auc": mean_of_defined(auc_per_label(stacked(records, "logits"), targets)),
+            "mean_auc": mean_of_defined(auc_per_label(stacked(records, self._head(stage)), targets)),
             "q_mean_auc": mean_of_defined(auc_per_label(stacked(records, "q_gaps"), targets)),
             "reward": float(stacked(records, "reward").mean()),
         }

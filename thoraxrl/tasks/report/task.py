@@ -1,8 +1,9 @@
 """Report generation: its environment, its network and its validation."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import compress
+from itertools import accumulate, chain, compress
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -15,23 +16,25 @@ from thoraxrl.agents.compute import Compute
 from thoraxrl.agents.settings import ClassifierSpec, GuideSpec, WriterSpec
 from thoraxrl.agents.writer import Writer
 from thoraxrl.agents.writer.decoding import Sequences, generate
-from thoraxrl.agents.writer.findings import FINDING_COLUMNS, FINDINGS
 from thoraxrl.data.references import fitted_text, some_of, training_text
 from thoraxrl.data.settings import TextSettings
+from thoraxrl.data.studies import CHEXPERT_FINDINGS
 from thoraxrl.data.vocabulary import END, Vocabulary
 from thoraxrl.envs import REPORT_ENV_ID
 from thoraxrl.envs.base import Info
-from thoraxrl.envs.batch import EnvBatch, Key
+from thoraxrl.envs.batch import EnvBatch, Key, patients_of
 from thoraxrl.envs.contract import check_report_env
 from thoraxrl.envs.making import find_spec
 from thoraxrl.envs.rewards import RewardTerm
 from thoraxrl.errors import UserError
+from thoraxrl.metrics.findings.decided import ALL_FINDINGS, name_findings
 from thoraxrl.metrics.findings.labeller import Labeller, NoLabeller, make_labeller, unread_message
-from thoraxrl.metrics.reports import score_with_findings
+from thoraxrl.metrics.reports import ReportScores, score_with_findings
 from thoraxrl.recipes.report import ReportRecipe
 from thoraxrl.storage.model import read_description
 from thoraxrl.tasks.observing import observe
-from thoraxrl.tasks.report.sentences import allowed_sentences
+from thoraxrl.tasks.report.grounding import grounded_report, is_grounded, plain_statements
+from thoraxrl.tasks.report.sentences import TrainingSentences
 from thoraxrl.tasks.task import Labelled, Metrics, Task
 
 # The paper's ratio. Unlike the reward it is not a setting, so it can compare runs whose rewards differ.
@@ -71,9 +74,13 @@ class ReportTask(Task[ReportRecipe, ReportPrediction]):
         recipe = self.recipe
         check_report_env(env, recipe.images.size, self.text.token_limit)
         self._require_readable_findings()
-        vocabulary, sentences = list(env.get_wrapper_attr("vocabulary")), []
-        if recipe.writer.whole_sentences and self.dataset:
-            sentences = allowed_sentences(self.studies("train"), self.text, vocabulary, self._labeller)
+        vocabulary, writer = list(env.get_wrapper_attr("vocabulary")), recipe.writer
+        sentences, stated_as = [], {}
+        if writer.whole_sentences or self._wants_grounding:
+            said = TrainingSentences(self.studies("train"), self.text)
+            if self._wants_grounding and said.can_be_grounded():
+                stated_as = plain_statements(vocabulary, self._labeller)
+            sentences = said.allowed(vocabulary, self._labeller, stated_as) if writer.whole_sentences else []
         return WriterSpec(
             images=recipe.images,
             backbone=recipe.backbone,
@@ -83,7 +90,13 @@ class ReportTask(Task[ReportRecipe, ReportPrediction]):
             guide=guide_spec(recipe),
             vocabulary=vocabulary,
             sentences=sentences,
+            findings=list(ALL_FINDINGS if stated_as else CHEXPERT_FINDINGS),
+            stated_as=stated_as,
         )
+
+    @property
+    def _wants_grounding(self) -> bool:
+        return self.recipe.writer.grounded and self.recipe.writer.calls_findings
 
     def warnings(self, spec: WriterSpec) -> Iterator[str]:
         yield from super().warnings(spec)
@@ -101,10 +114,12 @@ class ReportTask(Task[ReportRecipe, ReportPrediction]):
         if spec.writer.whole_sentences and not spec.sentences:
             cause = "too few sentences are shared between patients" if studies else "the environment has no data set"
             yield f"writer.whole_sentences has no effect, since {cause}. The writer chooses freely, word by word."
-        elif spec.writer.calls_findings and spec.sentences:
-            found = self._labeller.named(self._some_reports)[:, FINDING_COLUMNS].sum(0)
-            sayable = {name for sentence in spec.sentences for name in sentence.asserts}
-            if unsayable := [name for name in compress(FINDINGS, found) if name not in sayable]:
+        if self._wants_grounding and not spec.stated_as:
+            yield "writer.grounded has no effect, since too few training sentences describe a normal chest in English."
+        if spec.writer.calls_findings and (spec.sentences or spec.stated_as):
+            found = name_findings(self._labeller, self._some_reports, spec.findings).sum(0)
+            sayable = {name for sentence in spec.sentences for name in sentence.asserts}.union(spec.stated_as)
+            if unsayable := [name for name in compress(spec.findings, found) if name not in sayable]:
                 yield f"Too few patients share words for these, so they are never reported: {', '.join(unsayable)}."
 
     @cached_property
@@ -131,11 +146,11 @@ class ReportTask(Task[ReportRecipe, ReportPrediction]):
 
     def labelled(self, envs: EnvBatch, keys: Sequence[Key], spec: WriterSpec) -> Iterator[Labelled]:
         observations, infos = envs.reset(keys)
-        yield observations, self.true_labels(infos, spec).astype(np.int8)
+        yield Labelled(observations, self.true_labels(infos, spec).astype(np.int8), patients_of(keys, infos))
 
     def true_labels(self, infos: Sequence[Info], spec: WriterSpec) -> np.ndarray:
         reports = [original_of(info, spec) for info in infos]
-        return self._labeller.named(reports)[:, FINDING_COLUMNS] & self._labeller.reads(reports)[:, None]
+        return name_findings(self._labeller, reports, spec.findings) & self._labeller.reads(reports)[:, None]
 
     def reference_findings(self, infos: Sequence[Info], writer: Writer) -> Tensor | None:
         """[studies, findings], for a writer that calls findings first."""
@@ -143,19 +158,46 @@ class ReportTask(Task[ReportRecipe, ReportPrediction]):
             return None
         return torch.from_numpy(self.true_labels(infos, writer.spec)).to(writer.finding_classifier.codes.device)
 
-    def summarise(self, records: Sequence[ReportPrediction]) -> Metrics:
-        reports = [record.words for record in records]
-        references, originals = [record.reference for record in records], [record.original for record in records]
-        scores = score_with_findings(reports, references, originals, self._labeller).corpus
+    def reference_sequences(self, infos: Sequence[Info], spec: WriterSpec, calls: Tensor | None) -> Sequences:
+        """What cross-entropy teaches. A grounded writer is taught to state its `calls`, and no other finding."""
+        steps, targets = spec.text.token_limit, [target_of(info) for info in infos]
+        if spec.stated_as and calls is not None:
+            vocabulary = Vocabulary(spec.vocabulary)
+            for row, labels in enumerate(calls.tolist()):
+                words, findings = vocabulary.decode(targets[row]), compress(spec.findings, labels)
+                sentences = grounded_report(words, findings, spec.stated_as)
+                fitting = sentences[: bisect_left(list(accumulate(map(len, sentences))), steps)]
+                targets[row] = np.array([*vocabulary.encode(list(chain(*fitting))), END])
+        tokens = np.stack([np.pad(each, (0, steps), constant_values=END)[:steps] for each in targets])
+        return Sequences(tokens[:, None], np.array([[min(len(each), steps)] for each in targets]))
+
+    def ungrounded(self, written: Sequences, calls: Tensor | None, spec: WriterSpec) -> np.ndarray:
+        """[studies, tries]: the reports of a grounded writer that depart from its `calls`, as a grammar's never do."""
+        if calls is None or spec.sentences or not spec.stated_as:
+            return np.zeros(written.lengths.shape, bool)
+        decode, decided = Vocabulary(spec.vocabulary).decode, [list(compress(spec.findings, c)) for c in calls.tolist()]
+        studies = zip(written.tokens, decided, strict=True)
+        return ~np.array([[is_grounded(decode(each), own, spec.stated_as) for each in tries] for tries, own in studies])
+
+    def system(self, records: Sequence[ReportPrediction], *_: Any) -> ReportScores:
+        reports, references = [record.words for record in records], [record.reference for record in records]
+        return score_with_findings(reports, references, [record.original for record in records], self._labeller)
+
+    def summarise(self, records: Sequence[ReportPrediction], stage: str) -> Metrics:
+        scores = self.system(records).corpus
         return {
             **scores,
             "text_score": sum(weight * (scores[name] or 0) for name, weight in TEXT_SCORE_WEIGHTS.items()),
             "reward": float(np.mean([record.reward for record in records])),
-            "distinct_reports": len(set(map(tuple, reports))),
+            "distinct_reports": len({tuple(record.words) for record in records}),
         }
 
     def _env_arguments(self, spec: WriterSpec | None) -> dict[str, Any]:
-        return {"text": self.recipe.text, "reward": self.recipe.reward}
+        reward = self.recipe.reward
+        if "net_benefit" in reward.weights:  # It pays for the decisions, so it reads findings as they do.
+            options = {"labeller": self.recipe.labeller, **reward.options.get("net_benefit", {})}
+            reward = reward.model_copy(update={"options": reward.options | {"net_benefit": options}})
+        return {"text": self.recipe.text, "reward": reward}
 
     def _fixed_arguments(self, spec: WriterSpec | None) -> dict[str, Any]:
         return {"text": spec.text, "vocabulary": spec.vocabulary} if spec else {"text": self.text}
@@ -192,13 +234,6 @@ def guide_spec(recipe: ReportRecipe) -> GuideSpec | None:
 def target_of(info: dict[str, Any]) -> np.ndarray:
     target = np.asarray(info["target"], np.int64)
     return target[target >= 0]
-
-
-def reference_sequences(infos: Sequence[Info], spec: WriterSpec) -> Sequences:
-    steps = spec.text.token_limit
-    targets = [target_of(info)[:steps] for info in infos]
-    tokens = np.stack([np.pad(target, (0, steps - len(target)), constant_values=END) for target in targets])
-    return Sequences(tokens[:, None], np.array([[len(target)] for target in targets]))
 
 
 def reference_of(info: dict[str, Any], vocabulary: Vocabulary) -> list[str]:

@@ -1,0 +1,102 @@
+"""Reports that say only what the model decided: one plain statement for each finding, then what is normal.
+
+Any other sentence carries something that was never read from the image: a side, a degree, a device, a comparison.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import compress
+
+from thoraxrl.data.text import Sentence, sentences_of
+from thoraxrl.metrics.coherence import faults
+from thoraxrl.metrics.findings.decided import ALL_FINDINGS, name_findings
+from thoraxrl.metrics.findings.incidental import ruled_out_by
+from thoraxrl.metrics.findings.labeller import Labeller
+from thoraxrl.metrics.findings.rules import RuleLabeller, statements
+
+# The first wording whose words are all in the vocabulary is used.
+WORDINGS = {
+    "Enlarged Cardiomediastinum": "the mediastinum is widened; the mediastinum is enlarged; mediastinal widening",
+    "Cardiomegaly": "the heart is enlarged; there is cardiomegaly; cardiomegaly",
+    "Lung Opacity": "there is a pulmonary opacity; there is an opacity; opacity; infiltrate",
+    "Lung Lesion": "there is a lung lesion; there is a nodule; there is a mass; nodule; mass",
+    "Edema": "there is pulmonary edema; there is pulmonary oedema; edema; oedema",
+    "Consolidation": "there is consolidation; consolidation",
+    "Pneumonia": "there is pneumonia; pneumonia",
+    "Atelectasis": "there is atelectasis; atelectasis; collapse",
+    "Pneumothorax": "there is a pneumothorax; pneumothorax",
+    "Pleural Effusion": "there is a pleural effusion; pleural effusion; effusion",
+    "Pleural Other": "there is pleural thickening; pleural thickening",
+    "Fracture": "there is a fracture; fracture",
+    "Support Devices": "a support device is present; a device is present; support devices",
+    "Hyperinflation": "the lungs are hyperexpanded; the lungs are hyperinflated; hyperinflation",
+    "Low Lung Volumes": "there are low lung volumes; low lung volumes",
+    "Tortuous Aorta": "the aorta is tortuous; tortuous aorta; unfolded aorta",
+    "Aortic Calcification": "the aorta is calcified; aortic calcification",
+    "Spinal Degeneration": "there are degenerative changes of the spine; degenerative changes; spondylosis",
+    "Granuloma": "there is a calcified granuloma; granuloma",
+}
+
+_NORMAL = set("normal normally unremarkable clear intact midline sharp expanded inflated aerated".split())  # noqa: SIM905
+_DESCRIBING = _NORMAL | set(
+    """
+    . , the a of in for and is are appear appears show shows reveal reveals demonstrate demonstrates there within
+    limits well fully grossly both bilaterally overall visualized visualised imaged patient age size contour contours
+    configuration appearance caliber shape outline silhouette silhouettes heart cardiac cardio cardiomediastinal
+    mediastinum mediastinal hilar hila lung lungs fields volumes aeration pulmonary vascular vascularity vasculature
+    vessels markings central airways trachea pleura pleural spaces surfaces costophrenic angles diaphragm diaphragms
+    hemidiaphragms aorta aortic bone bones bony osseous skeletal structures thorax thoracic spine chest soft tissues
+    upper abdomen specifically
+    """.split()  # noqa: SIM905
+)
+_DENIAL = re.compile(r"\b(?:(?:with )?no|not (?:\w+ly )?(?:enlarged|widened)|without|negative for|free of|clear of)\b")
+# After a denial these bring in a side, an earlier study, another finding, or a statement of their own.
+_NOT_DENIED = re.compile(
+    r"\b(?:left|right|new|change[sd]?|interval|prior|previous\w*|again|stable|unchanged|longer|since|other\w*|residual"
+    r"|post\w*|addition\w*|with|but|however|though|although|except|there|mild\w*|moderate\w*|small|well|\w*xx\w*)\b"
+    r"|[;:<_\d]|\b(?:is|are) (?!seen|identified|present|noted|evident|demonstrated|visible|visuali[sz]ed)"
+)
+_NEARLY = re.compile(r"upper (?:limit|normal)")
+
+
+@lru_cache(maxsize=2**14)
+def is_normal(sentence: Sentence) -> bool:
+    """Whether it only calls anatomy normal, or denies something."""
+    text = " ".join(sentence)
+    described, *denied = _DENIAL.split(text, maxsplit=1)
+    words = set(described.replace("-", " ").split())
+    if not words <= _DESCRIBING or not (denied or words & _NORMAL) or _NEARLY.search(text):
+        return False
+    return not (any(map(_NOT_DENIED.search, denied)) or name_findings(RuleLabeller(), [text], ALL_FINDINGS).any())
+
+
+@lru_cache(maxsize=2**14)
+def denied_by(normal_sentence: Sentence) -> frozenset[str]:
+    text = " ".join(normal_sentence)
+    return frozenset({each.finding for each in statements(text) if not each.asserted} | ruled_out_by(text))
+
+
+def plain_statements(vocabulary: Collection[str], labeller: Labeller) -> dict[str, str]:
+    """For each finding that the vocabulary has words for, a sentence that the labeller reads as that finding alone."""
+    known, chosen = set(vocabulary), dict[str, str]()
+    for finding, wordings in WORDINGS.items():
+        texts = [f"{wording} ." for wording in wordings.split("; ")]
+        for text, named in zip(texts, name_findings(labeller, texts, ALL_FINDINGS), strict=True):
+            if known.issuperset(text.split()) and list(compress(ALL_FINDINGS, named)) == [finding]:
+                chosen.setdefault(finding, text)
+    return chosen
+
+
+def grounded_report(words: Sequence[str], findings: Iterable[str], stated_as: Mapping[str, str]) -> list[Sentence]:
+    """A statement for each of the `findings`, then the normal sentences of `words` that agree with them."""
+    findings = list(findings)
+    kept = [tuple(stated_as[name].split()) for name in findings if name in stated_as]
+    for sentence in filter(is_normal, sentences_of(words)):
+        if denied_by(sentence).isdisjoint(findings) and not faults([w for each in (*kept, sentence) for w in each]):
+            kept.append(sentence)
+    return kept
+
+
+def is_grounded(words: Sequence[str], findings: Iterable[str], stated_as: Mapping[str, str]) -> bool:
+    return bool(words) and list(sentences_of(words)) == grounded_report(words, findings, stated_as)
