@@ -33,12 +33,17 @@ COMMON = {
 }
 STAGE = {"batch_size": 4, "learning_rate": 1e-2}
 WRITER = {
-    "writer": NETWORK | {"calls_findings": True, "whole_sentences": True},
+    "writer": NETWORK | {"calls_findings": True, "grounded": True, "whole_sentences": True},
     "decoding.beams": 2,
     "cross_entropy": STAGE | {"epochs": 12},
     "policy_gradient.batch_size": 4,
 }
-CLASSIFIER = {"classifier": NETWORK | {"probe_share": 0.5}, "priors.epochs": 1, "td": STAGE | {"epochs": 2}}
+CLASSIFIER = {
+    "backbone.fine_tune_size": 16,
+    "classifier": NETWORK | {"probe_share": 0.5, "q_logits": True},
+    "priors.epochs": 1,
+    "td": STAGE | {"epochs": 2, "supervised_weight": None},
+}
 RUNS = {
     "classify": ("classify", CLASSIFIER),
     "report": ("report", WRITER),

@@ -9,6 +9,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
 BIN = Path(sys.executable).parent
@@ -89,7 +91,7 @@ def history(run):
 
 def differing(one, other):
     assert one.keys() == other.keys()
-    return [name for name in one if not one[name].equal(other[name])]
+    return [name for name in one if not np.array_equal(one[name], other[name], equal_nan=True)]
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 description: Each agent, the RL losses, the priors' stage and the discount, on or off. The paper's figures are on all of NIH.
 task: classify
 while_searching: {classifier.probe_share: 0} # The probe would hide the differences.
+set: {td.supervised_weight: 1, td.discount: 0.5, priors.epochs: 5} # The paper's method, whatever the preset's.
 variants:
   everything:
     paper: {mean_auc: 0.866}

@@ -1,6 +1,8 @@
 description: The weighted, penalised reward against plain self-critical BLEU-4, and against no penalty factor.
 task: report
-set: {policy_gradient.baseline: greedy, reward.weights.bleu_4: 5, reward.penalty_exponent: 2}
+set:
+  policy_gradient.baseline: greedy
+  reward: {weights: {bleu_4: 5, meteor: 1, rouge_l: 5, net_benefit: 0}, penalty_exponent: 2}
 variants:
   weighted and penalised:
     paper: {bleu_1: 0.497, bleu_4: 0.194, meteor_1_5: 0.202, rouge_l: 0.395}

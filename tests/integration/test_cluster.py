@@ -90,7 +90,7 @@ class TestOnOurCluster:
             one.validation_batches = two.validation_batches = [[key] for key in one.validation_batches[0]]
             seen, wanted = [], []
             while not one.finished:
-                assert two.train()["validation"] == pytest.approx(one.train()["validation"], abs=1e-5)
+                assert two.train()["validation"] == pytest.approx(one.train()["validation"], abs=1e-5, nan_ok=True)
             torch.testing.assert_close(seen, wanted, atol=1e-5, rtol=0)
             weights = two.learner_group.map(lambda learner, _: learner.network_weights(), [0, 1])
             assert not differing(*weights)

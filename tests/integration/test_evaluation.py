@@ -90,7 +90,7 @@ def test_subgroups_boxes_and_another_data_sets_labels(tmp_path):
     assert list(result["subgroups"]) == ["age", "sex", "view"]
     assert sum(group["studies"] for group in result["subgroups"]["sex"].values()) == 70
     assert result["subgroups"]["view"]["PA"]["mean_auc"] == result["metrics"]["mean_auc"]
-    assert result["pointing"]["Atelectasis"] == {"boxes": 1, "accuracy": 1, "centre": 1}
+    assert result["pointing"]["Atelectasis"] == {"boxes": 1, "accuracy": 1, "centre": 1, "fixed_point": 1}
     assert (result["pointing"]["Infiltration"]["centre"], result["pointing"]["all"]["boxes"]) == (0, 2)
     other = thoraxrl.evaluate(tmp_path / "run", layouts.chexpert(tmp_path / "chexpert"), split="validation")
     assert other["labels"]["Effusion"]["positives"] == 2
@@ -154,7 +154,9 @@ def test_predict_on_tables_and_folders_gives_the_same_answer_alone_as_in_a_batch
     assert (header[:4], first[0]) == (["id", "images", "findings", "Cardiomegaly"], "'=phantom00000")
     assert "nothing says which are of one study" in cli.refusal("predict", learnt["report"], few / "images")
     (answer,) = cli.json("predict", learnt["classify"], studies[1].images[0], "--heat-maps", tmp_path / "labels")
-    assert [Image.open(each["file"]).size for each in answer["heat_maps"]] == [(256, 256)] * 4
+    pictures = np.stack([Image.open(each["file"]) for each in answer["heat_maps"]])
+    assert (len(pictures), pictures.shape[2]) == (4, 256)
+    assert pictures[:, 256:].max() > 200  # The caution's letters.
     answers = cli.json("predict", learnt["report"], table, "--heat-maps", tmp_path / "findings")
     stated = [[text.present for text in FINDINGS.values() if text.present in each["report"]] for each in answers]
     assert [[picture["of"] for picture in each["heat_maps"]] for each in answers] == stated

@@ -4,6 +4,7 @@ import pytest
 from support import QUICK, ROOT, as_flags
 
 import thoraxrl
+from thoraxrl.data.studies import OBSERVATIONS
 
 
 @pytest.fixture(autouse=True)
@@ -70,4 +71,4 @@ def test_a_reader_with_options(few, tmp_path):
 
 def test_a_labeller_takes_the_place_of_ours(runs):
     labels = thoraxrl.evaluate(runs["report"], set={"labeller": "stand_ins:AlarmistLabeller"})["labels"]
-    assert {row["positives"] for row in labels.values()} == {7}
+    assert {labels[name]["positives"] for name in OBSERVATIONS} == {7}

@@ -92,9 +92,11 @@ def test_replay_repeats_old_calls_and_the_target_network_lags(few):
 
 
 def test_the_td_target_is_the_value_of_the_next_study(few):
-    with open_algorithm(quick_recipe("classify", few, **{"priors.epochs": 0, "episode_length": 3})) as algorithm:
+    settings = {"priors.epochs": 0, "episode_length": 3, "backbone.standardise": True}
+    with open_algorithm(quick_recipe("classify", few, **settings)) as algorithm:
         learner, keys = learner_of(algorithm), algorithm.epoch_batches()[-1]
         assert [len(key.options["studies"]) for key in keys][-2:] == [3, 2]
+        learner.policy.target.load_state_dict(learner.network.team.state_dict())
         rollout = learner.rules["td"].rollout(UpdateRequest("td", 0, 1, keys, [None] * len(keys)), priors_only=False)
         rows, values, next_values = (
             len(keys),

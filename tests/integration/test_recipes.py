@@ -44,8 +44,9 @@ def test_a_probe_is_inherited_only_with_the_features_that_it_was_fitted_to(few, 
     settings = STANDARDISED | {"classifier.probe_share": 0.5}
     thoraxrl.train("classify", few, out=tmp_path, preset="tiny", set=QUICK["classify"] | settings)
     for grid, studies in ((None, 70), (2, 35)):
-        recipe = quick_recipe("classify", few, **settings, **{"init_from.run": str(tmp_path), "backbone.grid": grid})
-        with open_algorithm(recipe) as algorithm:
+        changes = {"init_from.run": str(tmp_path), "backbone.grid": grid, "priors.epochs": 0}
+        with open_algorithm(quick_recipe("classify", few, **settings, **changes)) as algorithm:
+            algorithm.train()
             assert learner_of(algorithm).network.probe.studies_seen.tolist() == [studies] * 4
 
 
@@ -63,6 +64,23 @@ def test_the_probe_has_its_share_in_use_none_in_training_and_follows_a_moving_ba
     torch.testing.assert_close(mixed.team(features).logits[:, 0], wanted)
     assert not mixed.probe.weight.allclose(before["team.probe.weight"])
     assert mixed.probe.studies_seen.tolist() == [35] * 4
+
+
+def test_the_agents_train_on_small_images_and_the_probe_reads_a_frozen_copy_too(few):
+    changes = {"backbone.fine_tune_size": 16, "classifier.probe_share": 0.5, "priors.epochs": 0}
+    with open_algorithm(quick_recipe("classify", few, **changes)) as algorithm:
+        learner, sizes = learner_of(algorithm), []
+        before, backbone = learner.network_weights(), learner.network.backbone
+        for model in (backbone.model, backbone.frozen_copy):
+            model.patch_embed.register_forward_pre_hook(lambda _, given: sizes.append(given[0].shape[-1]))
+        algorithm.train()
+        assert set(sizes) == {16}
+        algorithm.train()
+        assert set(sizes) == {16, 32}
+        changed = {name.split(".")[1] for name in differing(before, learner.network_weights())}
+        assert {"model", "probe"} <= changed
+        assert "frozen_copy" not in changed
+        assert learner.network.probe.weight.unflatten(1, (-1, 2, backbone.trained_channels)).any(-1).all()
 
 
 def test_a_reference_teaches_only_where_it_agrees_with_the_calls(few):

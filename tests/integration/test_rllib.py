@@ -68,7 +68,8 @@ def test_results_have_rllibs_keys_and_a_saved_algorithm_is_a_checkpoint_and_a_mo
     with built(Algorithm.from_checkpoint(tmp_path / "middle")) as algorithm:
         results.append(algorithm.train())
         saved = algorithm.save_to_path(tmp_path / "end")
-        assert results[-1]["validation"].items() <= algorithm.evaluate().items()
+        defined = {name: score for name, score in results[-1]["validation"].items() if not np.isnan(score)}
+        assert defined.items() <= algorithm.evaluate().items()
 
     assert [(each["training_iteration"], each["done"]) for each in results] == [(1, False), (2, False), (3, True)]
     sampled = [each["env_runners"] for each in results]

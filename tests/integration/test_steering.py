@@ -78,7 +78,7 @@ def test_a_fixed_threshold_switches_the_steering_off(few):
 def test_a_writer_states_nothing_that_it_did_not_decide(many, writer):
     model, studies = thoraxrl.load(writer), read_dataset(many).split("test")[:20]
     reports = " ".join(model.predict(study.images)[0]["report"] for study in studies)
-    assert "There is a mass." in reports
+    assert "Mass." in reports
     assert not any(detail in reports for detail in ("rounded", "base"))
 
 

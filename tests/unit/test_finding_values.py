@@ -37,6 +37,6 @@ def test_a_stray_reward_does_not_silence_a_finding():
 
 
 def test_flips_are_distinct_and_reach_a_finding_that_is_never_likely():
-    flips = choose_flips(np.tile([0.9, 0.2, 0.0], (400, 1)), 2, [np.random.default_rng(0)] * 400)
+    flips = choose_flips(np.tile([0.25, 0.02, 0.0], (400, 1)), 2, [np.random.default_rng(0)] * 400)
     assert (flips[:, 0] != flips[:, 1]).all()
     assert 0 < (flips == 2).sum() < (flips == 1).sum() < (flips == 0).sum()

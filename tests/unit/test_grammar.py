@@ -19,6 +19,7 @@ from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.metrics.coherence import faults
 from thoraxrl.metrics.findings.decided import name_findings
 from thoraxrl.metrics.findings.rules import RuleLabeller
+from thoraxrl.tasks.report.grounding import is_grounded, plain_statements
 from thoraxrl.tasks.report.sentences import TrainingSentences
 
 REPORTS = [
@@ -31,16 +32,18 @@ VOCABULARY = Vocabulary.from_counts(Counter(tokenise(" ".join(REPORTS))), 1)
 CALLS = [[], ["Cardiomegaly"], ["Atelectasis", "Pleural Effusion"], ["Cardiomegaly", "Pleural Effusion"]]
 
 
-def usable(reports):
+def usable(reports, stated_as=None):
     studies = [Study(str(number), str(number), (), report=report) for number, report in enumerate(reports)]
-    return TrainingSentences(studies, TextSettings()).allowed(VOCABULARY.words, RuleLabeller(), {})
+    return TrainingSentences(studies, TextSettings()).allowed(VOCABULARY.words, RuleLabeller(), stated_as)
 
 
-def writer_and_encoded(max_tokens):
+def writer_and_encoded(max_tokens, grounded=False):
     recipe = quick_recipe("report", None, **{"text.max_tokens": max_tokens})
     values = recipe.model_dump(include=set(WriterSpec.model_fields))
     torch.manual_seed(0)
-    writer = build_writer(WriterSpec(**values, vocabulary=VOCABULARY.words, sentences=usable(REPORTS)), False)
+    stated_as = plain_statements(VOCABULARY.words, RuleLabeller()) if grounded else {}
+    values |= {"vocabulary": VOCABULARY.words, "sentences": usable(REPORTS, stated_as), "stated_as": stated_as}
+    writer = build_writer(WriterSpec(**values), False)
     return writer.eval(), writer.encode_images(Views(torch.randint(256, (len(CALLS), 32, 32)), [1] * len(CALLS)))
 
 
@@ -71,6 +74,15 @@ def test_samples_and_beams_name_exactly_the_calls_in_known_sentences():
         assert len(set(map(tuple, reports))) > 5
         assert all(not faults(words) and known.issuperset(sentences_of(words)) for words in reports)
         assert (name_findings(RuleLabeller(), list(map(" ".join, reports)), CHEXPERT_FINDINGS) == wanted).all()
+
+
+def test_a_grounded_report_keeps_room_for_its_findings_wherever_it_puts_them():
+    writer, encoded = writer_and_encoded(14, grounded=True)
+    written = sample(writer, encoded, np.random.default_rng(0).random((len(CALLS), 40, 14)), as_tensor(CALLS))
+    reports = [list(map(VOCABULARY.decode, study)) for study in written.tokens]
+    for study, calls in zip(reports, CALLS, strict=True):
+        assert all(is_grounded(words, calls, writer.spec.stated_as) for words in study)
+    assert len({words.index("enlarged") for words in reports[1]}) > 1
 
 
 @pytest.mark.parametrize("calls", [None, as_tensor([["Fracture"]] * len(CALLS))], ids=["no caller", "no words for it"])

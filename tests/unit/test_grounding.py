@@ -83,15 +83,15 @@ def test_every_finding_has_a_statement_and_the_vocabulary_chooses_it():
 
 def test_a_grounded_report_states_the_findings_plainly_and_keeps_what_agrees():
     words = tokenise(
-        "Stable mild cardiomegaly. Small right effusion. The lungs are well expanded. Sternotomy wires. The heart is "
-        "not enlarged. The trachea is midline. There is no pneumothorax. No pneumothorax."
+        "Stable mild cardiomegaly. The lungs are well expanded. Sternotomy wires. The heart is not enlarged. The "
+        "trachea is midline. Small right effusion. There is no pneumothorax. No pneumothorax."
     )
     findings = ["Cardiomegaly", "Pleural Effusion", "Low Lung Volumes"]
     grounded = [word for sentence in grounded_report(words, findings, STATED_AS) for word in sentence]
     assert readable(grounded) == (
-        "The heart is enlarged. There is a pleural effusion. There are low lung volumes. The trachea is midline. "
-        "There is no pneumothorax."
+        "Low lung volumes. The heart is enlarged. The trachea is midline. Pleural effusion. There is no pneumothorax."
     )
+    assert sum(map(len, grounded_report(words, findings, STATED_AS, limit=13))) == 12  # The statements alone.
     assert is_grounded(grounded, findings, STATED_AS)
     assert not any(is_grounded(*each, STATED_AS) for each in [(words, findings), (grounded, findings[:2]), ([], [])])
 
@@ -100,11 +100,14 @@ def test_net_benefit_breaks_even_at_its_thresholds():
     def rewards(written, references):
         sides = [[tokenise(each) for each in side] for side in ([written] * len(references), references)]
         lexicon = Lexicon(["<end>", *(word for side in sides for words in side for word in words)])
-        return NetBenefit(0.2, 0.25)(ReportPairs(*map(lexicon.pack, sides), lexicon))
+        return NetBenefit(0.2, 0.25, {"Edema": 0.5})(ReportPairs(*map(lexicon.pack, sides), lexicon))
 
     normal = "The lungs are clear."
     assert rewards("Cardiomegaly.", ["The heart is enlarged.", *[normal] * 4]).tolist() == [1, *[-0.25] * 4]
     assert rewards("Tortuous aorta.", ["Unfolded aorta.", *[normal] * 3]).mean() == pytest.approx(0)
+    assert rewards("Edema.", [normal]).tolist() == [-1]
     assert not np.any(rewards(normal, ["Cardiomegaly.", normal]))
     with pytest.raises(UserError, match="from 0 to below 1"):
         NetBenefit(1)
+    with pytest.raises(UserError, match="Did you mean 'Edema'"):
+        NetBenefit(thresholds={"Oedema": 0.5})

@@ -36,6 +36,7 @@ def test_td_moves_only_the_call_that_was_made():
 
 def test_epsilon_decays_and_both_rules_explore():
     assert [epsilon_at(progress, 0.2) for progress in (0, 0.5, 1, 2)] == pytest.approx([1, 0.6, 0.2, 0.2])
+    assert [epsilon_at(0.5, 0.2, start) for start in (0, 0.6)] == pytest.approx([0.2, 0.4])
     gaps, random = np.array([[0.5, 2.0, -1.0, -3.0], [1.0, -0.5, -1.0, -2.0]]), np.random.default_rng(0)
     assert choose_calls(gaps, 0, "swap_top", random).tolist() == [[1, 1, 0, 0], [1, 0, 0, 0]]
     assert choose_calls(gaps, 1, "swap_top", random).tolist() == [[1, 0, 0, 0], [0, 1, 0, 0]]

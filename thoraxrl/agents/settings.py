@@ -29,6 +29,12 @@ class BackboneSettings(Settings):
     frozen: bool = Field(
         False, description="Do not train the backbone. Without augmentation, its features are then cached."
     )
+    fine_tune_size: int | None = Field(
+        None,
+        ge=16,
+        description="Train the backbone on images shrunk to this size, which is quicker, and keep a frozen copy that "
+        "reads the full size. The linear probe reads both. Unused for a classifier with `frozen`.",
+    )
     drop_stages: int = Field(
         0,
         ge=0,
@@ -69,7 +75,7 @@ class WriterSettings(TransformerSettings):
     )
     grounded: bool = Field(
         False,
-        description="With `calls_findings`, say only what was decided: each finding plainly, then what is normal. It "
+        description="With `calls_findings`, say only what was decided: each finding plainly, and what is normal. It "
         "adds six incidental findings to the decisions, and leaves out sides, degrees and comparisons.",
     )
     whole_sentences: bool = Field(

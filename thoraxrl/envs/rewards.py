@@ -1,6 +1,7 @@
 """The reward for a finished report: a weighted mean of terms, times the penalty factor."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from thoraxrl import plugins
 from thoraxrl.data.studies import OBSERVATIONS
 from thoraxrl.data.vocabulary import END
 from thoraxrl.envs.settings import RewardSettings
-from thoraxrl.errors import UserError
+from thoraxrl.errors import UserError, suggest
 from thoraxrl.metrics.bleu import sentence_bleu
 from thoraxrl.metrics.findings.decided import ALL_FINDINGS, name_findings
 from thoraxrl.metrics.findings.labeller import make_labeller
@@ -88,14 +89,24 @@ class Findings(RewardTerm):
 class NetBenefit(RewardTerm):
     """+1 for each finding that the report rightly states, and -threshold / (1 - threshold) for each that it invents.
 
-    So it pays to state a finding that is likelier than the threshold. F1 peaks where that is about half the F1.
+    So it pays to state a finding that is likelier than its threshold. A wrong sentence costs the text terms too, so the
+    default is learnt as about 0.14. `thresholds` gives single findings their own.
     """
 
-    def __init__(self, threshold: float = 0.1, incidental_threshold: float = 0.25, labeller: str = "rules") -> None:
-        if not (0 <= threshold < 1 and 0 <= incidental_threshold < 1):
+    def __init__(
+        self,
+        threshold: float = 0.07,
+        incidental_threshold: float = 0.3,
+        thresholds: Mapping[str, float] | None = None,
+        labeller: str = "rules",
+    ) -> None:
+        each = {name: threshold if name in OBSERVATIONS else incidental_threshold for name in ALL_FINDINGS}
+        for name in (thresholds or {}).keys() - each.keys():
+            raise UserError(f"The reward 'net_benefit' knows no finding '{name}'. {suggest(name, ALL_FINDINGS)}")
+        cuts = np.array(list((each | dict(thresholds or {})).values()))
+        if not ((cuts >= 0) & (cuts < 1)).all():
             raise UserError("The thresholds of the reward 'net_benefit' must be from 0 to below 1.")
-        thresholds = np.array([threshold if name in OBSERVATIONS else incidental_threshold for name in ALL_FINDINGS])
-        self._labeller, self._costs = make_labeller(labeller), thresholds / (1 - thresholds)
+        self._labeller, self._costs = make_labeller(labeller), cuts / (1 - cuts)
 
     def __call__(self, pairs: ReportPairs) -> Scores:
         candidates, references = pairs.texts()

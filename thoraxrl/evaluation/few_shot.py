@@ -80,8 +80,6 @@ def _features(network: Any, pixels: PixelCache, compute: Compute) -> np.ndarray:
     for start in track(starts, "Reading the studies", len(starts)):
         batch = [pixels[study] for study in range(start, min(start + BATCH, len(pixels.studies)))]
         with compute.autocast():
-            features = network.backbone(
-                Views(torch.from_numpy(np.concatenate(batch)).to(compute.device), list(map(len, batch)))
-            )
-            parts.append(features.holding(network.team.projection(features.data)).mean().cpu().numpy())
+            views = Views(torch.from_numpy(np.concatenate(batch)).to(compute.device), list(map(len, batch)))
+            parts.append(network.team.state(network.backbone(views, with_copy=False)).mean().cpu().numpy())
     return np.concatenate(parts)

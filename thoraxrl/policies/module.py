@@ -52,9 +52,9 @@ class NetworkModule(TorchRLModule):
         """RLlib's would turn dropout on, and that is for the update rule to decide."""
         return self._forward_train(batch, **kwargs)
 
-    def features(self, views: Views, with_gradients: bool) -> Views:
-        with torch.set_grad_enabled(with_gradients):
-            return self.network.backbone(views)
+    def features(self, views: Views, with_gradients: bool, with_copy: bool = True) -> Views:
+        with torch.set_grad_enabled(with_gradients), self.compute.autocast():
+            return self.network.backbone(views, with_copy)
 
     def get_state(self, *arguments: Any, **options: Any) -> dict[str, np.ndarray]:
         """Copies. RLlib's arrays would go on changing with the weights."""

@@ -104,9 +104,8 @@ class TemporalDifferenceStage(Stage):
         description="`swap_top`, the paper's rule, predicts the top-scoring label absent and the runner-up present. "
         "`per_label` is epsilon-greedy for each label independently.",
     )
-    epsilon_min: float = Field(
-        0.2, ge=0, le=1, description="Epsilon, the chance of exploring, falls linearly from 1 to this."
-    )
+    epsilon_start: float = Field(1.0, ge=0, le=1, description="Epsilon, the chance of exploring, starts at this.")
+    epsilon_min: float = Field(0.2, ge=0, le=1, description="Epsilon falls linearly to this, and is never lower.")
     replay_ratio: float = Field(1.0, ge=0, description="Replayed episodes for each new one in an update.")
     replay_capacity: int = Field(10_000, ge=1, description="Episodes kept in the replay buffer.")
     target_every: int = Field(20, ge=1, description="Updates between copies to the target network.")

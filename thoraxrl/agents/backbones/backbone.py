@@ -20,7 +20,7 @@ from thoraxrl.errors import UserError, suggest
 
 # In larger pieces the activations leave the processor's cache, and each comes from the system as fresh pages.
 PIXELS_AT_ONCE_ON_CPU = 8 * 224**2
-ARCHITECTURE = {"name", "options", "drop_stages", "grid"}
+ARCHITECTURE = {"name", "options", "fine_tune_size", "drop_stages", "grid"}
 
 
 class Backbone(nn.Module):
@@ -30,31 +30,45 @@ class Backbone(nn.Module):
     def __init__(self, spec: ModelSpec, load_pretrained: bool) -> None:
         super().__init__()
         self._images, self._settings = spec.images, spec.backbone
-        self.model = _create_model(spec.backbone, spec.images.size, load_pretrained)
+        size, smaller = spec.images.size, spec.backbone.fine_tune_size
+        self._size = min(size, smaller or size)
+        self.model = _create_model(spec.backbone, self._size, load_pretrained).requires_grad_(not spec.backbone.frozen)
+        self.frozen_copy = (
+            _create_model(spec.backbone, size, load_pretrained).requires_grad_(False) if smaller else None
+        )
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(self.model.pretrained_cfg[name]).view(1, -1, 1, 1))
-        self.model.to(memory_format=torch.channels_last).requires_grad_(not self._settings.frozen)
         self.rows, self.columns, self.channels = shape = self._output_shape()
+        self.trained_channels = self.channels // 2 if smaller else self.channels
         self.standardiser = Standardiser(*shape) if self._settings.standardise else None
 
-    def forward(self, views: Views) -> Views:
-        """Pixels, or cached features, become features `[views, rows, columns, channels]`."""
-        features = self.extract(views.data) if views.are_pixels else views.data
+    def forward(self, views: Views, with_copy: bool = True) -> Views:
+        """Pixels, or cached features, become features `[views, rows, columns, channels]`.
+
+        The frozen copy's channels come last.
+        """
+        features = self.extract(views.data, with_copy) if views.are_pixels else views.data
         return views.holding(self.standardiser(features) if self.standardiser else features)
 
-    def extract(self, pixels: Tensor) -> Tensor:
+    def extract(self, pixels: Tensor, with_copy: bool = True) -> Tensor:
         """What can be cached: it does not depend on the data set."""
-        pieces = math.ceil(pixels.numel() / PIXELS_AT_ONCE_ON_CPU) if pixels.is_cpu else 1
-        return torch.cat([self._features(piece) for piece in pixels.tensor_split(min(pieces, len(pixels)))])
+        features = self._in_pieces(self.model, _shrunk(pixels, self._size))
+        if self.frozen_copy is None or not with_copy:
+            return features
+        return torch.cat([features, pooled(self._in_pieces(self.frozen_copy, pixels), features.shape[2])], dim=-1)
 
-    def _features(self, pixels: Tensor) -> Tensor:
+    def _in_pieces(self, model: Any, pixels: Tensor) -> Tensor:
+        pieces = math.ceil(pixels.numel() / PIXELS_AT_ONCE_ON_CPU) if pixels.is_cpu else 1
+        return torch.cat([self._features(model, piece) for piece in pixels.tensor_split(min(pieces, len(pixels)))])
+
+    def _features(self, model: Any, pixels: Tensor) -> Tensor:
         scaled, cut = self._normalised(pixels), self._settings.drop_stages > 0
-        features = self.model(scaled)[-1] if cut else self.model.forward_features(scaled)
+        features = model(scaled)[-1] if cut else model.forward_features(scaled)
         if features.ndim == 3:  # a sequence, perhaps led by class tokens
-            features = features[:, getattr(self.model, "num_prefix_tokens", 0) :]
+            features = features[:, getattr(model, "num_prefix_tokens", 0) :]
             side = math.isqrt(features.shape[1])
             features = features.unflatten(1, (side, side) if side**2 == features.shape[1] else (1, -1))
-        elif getattr(self.model, "output_fmt", "NCHW") == "NCHW":
+        elif getattr(model, "output_fmt", "NCHW") == "NCHW":
             features = features.permute(0, 2, 3, 1)
         if cut:  # The model's last norm went with its last stage.
             features = F.layer_norm(features, features.shape[-1:])
@@ -62,6 +76,8 @@ class Backbone(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode and not self._settings.frozen)
+        if self.frozen_copy is not None:
+            self.frozen_copy.eval()
         # Batch statistics would make a study's result depend on its batch, and on the number of learners.
         for module in self.modules():
             if isinstance(module, _BatchNorm):
@@ -70,9 +86,10 @@ class Backbone(nn.Module):
 
     def fingerprint(self) -> str:
         """Changes with anything that changes the features of an image."""
-        described = (timm.__version__, self._images, self._settings.model_dump(include=ARCHITECTURE))
+        described = (timm.__version__, self._images, self._settings.model_dump(include=ARCHITECTURE, exclude_none=True))
         digest = hashlib.sha256(repr(described).encode())
-        for tensor in (self.mean, self.std, *self.model.state_dict().values()):
+        copied = self.frozen_copy.state_dict() if self.frozen_copy else {}
+        for tensor in (self.mean, self.std, *self.model.state_dict().values(), *copied.values()):
             digest.update(tensor.cpu().contiguous().numpy().data)
         return digest.hexdigest()[:24]
 
@@ -91,7 +108,12 @@ class Backbone(nn.Module):
         try:
             return self.eval().extract(torch.zeros(1, size, size)).shape[1:]
         except (AssertionError, RuntimeError) as error:
-            raise UserError(f"'{self._settings.name}' cannot take images of {size} pixels: {error}") from None
+            sizes = f"{size} pixels" + f", or backbone.fine_tune_size={self._size}" * (self._size < size)
+            raise UserError(f"'{self._settings.name}' cannot take images of {sizes}: {error}") from None
+
+
+def _shrunk(pixels: Tensor, size: int) -> Tensor:
+    return pixels if pixels.shape[-1] == size else F.adaptive_avg_pool2d(pixels.float(), size)
 
 
 def _create_model(settings: BackboneSettings, size: int, load_pretrained: bool) -> Any:
@@ -126,7 +148,7 @@ def _create_model(settings: BackboneSettings, size: int, load_pretrained: bool) 
     for unused in ("head", "pre_logits"):  # VGG's classifier alone has 120 million weights
         if hasattr(model, unused):
             setattr(model, unused, nn.Identity())
-    return model
+    return model.to(memory_format=torch.channels_last)
 
 
 def _nearest_model(name: str) -> str:

@@ -31,4 +31,6 @@ class Standardiser(nn.Module):
         self.spread.copy_((variance + 1e-3 * variance.mean() + 1e-8).sqrt())
 
     def forward(self, features: Tensor) -> Tensor:
-        return (features - self.usual) / self.spread
+        """They may be the first channels only."""
+        channels = features.shape[-1]
+        return (features - self.usual[..., :channels]) / self.spread[:channels]

@@ -55,7 +55,9 @@ class Team(nn.Module):
     def __init__(self, spec: ClassifierSpec, backbone: Backbone) -> None:
         super().__init__()
         settings, labels = spec.classifier, len(spec.labels)
-        self.projection = nn.Sequential(nn.Linear(backbone.channels, settings.width), nn.LayerNorm(settings.width))
+        self.projection = nn.Sequential(
+            nn.Linear(backbone.trained_channels, settings.width), nn.LayerNorm(settings.width)
+        )
         self.priors = nn.ModuleList()
         for name in settings.priors:
             kind, options = plugins.find("priors", name, PriorAgent), settings.options.get(name, {})
@@ -66,7 +68,16 @@ class Team(nn.Module):
         self.probe = RegionalProbe(*grid, backbone.channels, labels) if settings.probe_share else None
         # Each call's mean reward where the probe's label is 0, and where it is 1. They make Q-values of its logits.
         self.probe_rewards = nn.Buffer(torch.full((2, labels, 2), 0.5)) if self.probe and settings.q_logits else None
-        self._probe_share, self._q_logits = settings.probe_share, settings.q_logits
+        self.probe_share, self._q_logits = settings.probe_share, settings.q_logits
+        self._channels = backbone.trained_channels
+
+    @property
+    def uses_probe(self) -> bool:
+        """The agents learn without it. It has seen the training studies, and would leave them nothing to learn."""
+        return bool(self.probe and self.probe_share and not self.training and self.probe.studies_seen.any())
+
+    def state(self, features: Views) -> Views:
+        return features.holding(self.projection(features.data[..., : self._channels]))
 
     def initialise_biases(self, prevalence: Tensor, rewards: Tensor) -> None:
         """Start each label at its log-odds, and at the mean reward of each call."""
@@ -88,12 +99,11 @@ class Team(nn.Module):
             evidence = torch.stack(torch.broadcast_tensors(*each)).mean(0)
         else:
             main = main_heads(evidence := self.diagnostic(state, advice))
-        # The agents learn without the probe. It has seen the training studies, and would leave them nothing to learn.
-        if self.probe is not None and not (priors_only or self.training):
+        if self.probe is not None and self.uses_probe and not priors_only:
             logits, values = self.probe(features), main[..., 1:]
             if self.probe_rewards is not None:
                 values = self._q_values(logits.sigmoid(), self.probe_rewards, Q_MARGIN)
-            main = main.lerp(torch.cat([logits[..., None], values], dim=-1), self._probe_share)
+            main = main.lerp(torch.cat([logits[..., None], values], dim=-1), self.probe_share)
         stacked = torch.stack([main, *outputs], dim=1)
         return ClassifierOutput(stacked[..., 0], stacked[..., 1:]), evidence
 
@@ -109,7 +119,7 @@ class Team(nn.Module):
         return values.logit(margin) if self._q_logits else values
 
     def _advice(self, features: Views) -> tuple[Views, list[Advice]]:
-        state = features.holding(self.projection(features.data))
+        state = self.state(features)
         return state, [prior(state) for prior in self.priors]
 
 
@@ -121,7 +131,7 @@ class Classifier(nn.Module):
         self.team = Team(spec, self.backbone)
 
     def forward(self, views: Views, priors_only: bool = False) -> ClassifierOutput:
-        return self.team(self.backbone(views), priors_only)
+        return self.team(self.backbone(views, with_copy=self.team.uses_probe), priors_only)
 
     @property
     def probe(self) -> RegionalProbe | None:

@@ -22,6 +22,7 @@ class Grammar(nn.Module):
     def __init__(self, spec: WriterSpec) -> None:
         super().__init__()
         vocabulary, self.max_tokens = Vocabulary(spec.vocabulary), spec.text.token_limit
+        self.grounded = bool(spec.stated_as)
         sentences = sorted(spec.sentences, key=lambda each: each.text.split())
         words = [tuple(each.text.split()) for each in sentences]
         edges, runs, ends = dict[tuple[int, int], int](), [[0, 0]], [False]
@@ -77,6 +78,9 @@ class GrammarState:
         if calls is not None:
             self._unstated = (calls > 0.5).float().repeat_interleave(rows // len(calls), dim=0)
             self._open = (1 - self._unstated) @ grammar.asserts.T + self._unstated @ grammar.denies.T == 0
+            if grammar.grounded:  # No sentence may shut out a statement that is still to come.
+                due = self._unstated @ grammar.asserts.T
+                self._open &= (due > 0) | (due @ grammar.clashes.float() == 0)
         self._choices = self._open.clone()  # The sentences that the one in hand may turn out to be.
 
     def step(self, previous: Tensor, rows: Tensor) -> Tensor:
@@ -88,10 +92,12 @@ class GrammarState:
         between = (nodes == ROOT)[:, None]
         closed = ended & F.embedding(sentences, grammar.clashes) | between & (grammar.lengths >= self._room)
         open_, unstated = self._open[rows] & ~closed, self._unstated[rows] * (1 - ended * grammar.asserts[sentences])
-        # The findings come first. Otherwise training learns to fill the report until there is no room for them.
         stating = open_ & (unstated @ grammar.asserts.T > 0)
         must_state = stating.any(1, keepdim=True)
-        choices = torch.where(between, torch.where(must_state, stating, open_), self._choices[rows])
+        # Room is kept for the findings, or training would learn to fill the report until there is none. Where each
+        # has several wordings, they come first.
+        reserved = (stating * grammar.lengths).sum(1, keepdim=True) if grammar.grounded else must_state * self._room
+        choices = torch.where(between, stating | open_ & (grammar.lengths + reserved < self._room), self._choices[rows])
         self._nodes[rows], self._open[rows], self._unstated[rows], self._choices[rows] = nodes, open_, unstated, choices
         self._room -= 1
 

@@ -22,10 +22,13 @@ class ClassifierLearner(RolloutLearner):
 
     def after_epoch(self, stage: str, epoch: int) -> None:
         """The probe learns from rewards, so it belongs to the RL stage."""
-        if stage == "td":
-            super().after_epoch(stage, epoch)
-            if epoch == 0 and self.recipe.backbone.frozen:
-                self.fit_probe()
+        backbone = self.network.spec.backbone
+        # A pass of the frozen copy takes as long as an epoch.
+        if stage != "td" or (backbone.fine_tune_size and epoch < self.recipe.td.epochs - 1):
+            return
+        super().after_epoch(stage, epoch)
+        if epoch == 0 and backbone.frozen:
+            self.fit_probe()
 
 
 class ClassifierConfig(RecipeConfig):
@@ -61,7 +64,7 @@ class ClassifierAlgorithm(RecipeAlgorithm):
         result = super().update_learners(request._replace(keys=keys, replayed=replayed))
         order = {key.seed: place for place, key in enumerate(keys)}
         self.replay.extend(sorted(result.experiences, key=lambda episode: order[episode.key.seed]))
-        result.sums["epsilon"] = epsilon_at(request.progress, td.epsilon_min) * result.count
+        result.sums["epsilon"] = epsilon_at(request.progress, td.epsilon_min, td.epsilon_start) * result.count
         return result
 
     def driver_state(self) -> Checkpoint:

@@ -3,8 +3,8 @@
 import numpy as np
 
 
-def epsilon_at(progress: float, minimum: float) -> float:
-    return max(minimum, 1 - (1 - minimum) * progress)
+def epsilon_at(progress: float, minimum: float, start: float = 1) -> float:
+    return max(minimum, start - (start - minimum) * progress)
 
 
 def choose_calls(q_gaps: np.ndarray, epsilon: float, rule: str, random: np.random.Generator) -> np.ndarray:

@@ -27,6 +27,7 @@ class ClassifierModule(NetworkModule, TargetNetworkAPI):
     def make_target_networks(self) -> None:
         # The state is the backbone's features, so the earlier weights are those of the agents alone.
         self.target = copy.deepcopy(self.network.team).requires_grad_(False)
+        self.target.probe_share = 0
 
     def get_target_network_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
         return [(self.network.team, self.target)]
@@ -35,13 +36,13 @@ class ClassifierModule(NetworkModule, TargetNetworkAPI):
     def forward_target(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         """max_a Q_target(s, a), for each study, agent and label."""
         with self.compute.autocast():
-            return {"values": self.target.eval()(self.network.backbone(batch["views"])).q_values.amax(-1)}
+            return {"values": self.target.eval()(batch["features"]).q_values.amax(-1)}
 
     def action_logits(self, views: Views, observations: Mapping[str, Tensor]) -> Tensor:
         return self.network(views).q_values.reshape(-1, *self.action_space.shape, 2)
 
     def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Tensor]:
+        features = self.features(batch["views"], batch["trains_backbone"], with_copy=False)
         with self.compute.autocast():
-            features = self.features(batch["views"], batch["trains_backbone"])
             output = self.network.team(features, batch["priors_only"])
         return {**output._asdict(), "features": features.data.detach()}

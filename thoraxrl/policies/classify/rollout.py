@@ -55,7 +55,7 @@ class RolloutRule(UpdateRule):
     ) -> Transition:
         """New episodes explore. Replayed ones repeat their calls, and keep the rewards that those earned."""
         td, step = self.recipe.td, episodes.steps
-        epsilon = epsilon_at(request.progress, td.epsilon_min)
+        epsilon = epsilon_at(request.progress, td.epsilon_min, td.epsilon_start)
         replayed = [request.replayed[row] for row in episodes.rows]
         calls = [
             past.calls[step] if past else choose_calls(gaps, epsilon, td.exploration, generators[row])

@@ -46,12 +46,13 @@ class TemporalDifference(RolloutRule):
         nothing = -torch.inf if self.recipe.classifier.q_logits else 0
         values, later = torch.full_like(rollout.rewards, nothing), rollout.states[1:]
         if going_on := [place for place, (_, step) in enumerate(steps) if not step.ended]:
-            views = Views(torch.cat([state.data for state in later]), [n for state in later for n in state.counts])
-            values[going_on] = self.module.forward_target({"views": views})["values"]
+            features = Views(torch.cat([state.data for state in later]), [n for state in later for n in state.counts])
+            values[going_on] = self.module.forward_target({"features": features})["values"]
         if cut := [place for place, (_, step) in enumerate(steps) if step.truncated and not step.terminated]:
             rows, final = zip(*(steps[place] for place in cut), strict=True)
             views = self.augmented_views([step.observation for step in final], [rollout.generators[r] for r in rows])
-            values[cut] = self.module.forward_target({"views": views})["values"]
+            features = self.module.features(views, with_gradients=False, with_copy=False)
+            values[cut] = self.module.forward_target({"features": features})["values"]
         return values
 
     def _statistics(self, rollout: Rollout) -> dict[str, float]:

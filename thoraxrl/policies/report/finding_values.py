@@ -10,16 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-EXPLORATION_FLOOR = 0.05
-MEMORY = 0.998  # An update's weight halves in 350 more, so the values follow a reward or a wording that changes.
+EXPLORATION_FLOOR = 0.005
+MEMORY = 0.999  # An update's weight halves in 700 more, so the values follow a reward or a wording that changes.
 SLOPE_RIDGE = 0.1  # A finding whose probability hardly varies gives no evidence of a slope.
 STANDARD_ERRORS = 2
 
 
 def choose_flips(probabilities: np.ndarray, count: int, generators: Sequence[np.random.Generator]) -> np.ndarray:
-    """[studies, count]: distinct findings whose decision to reverse. Likelier ones are tried more often."""
+    """[studies, count]: distinct findings whose decision to reverse.
+
+    Most are those in doubt, with a probability near a quarter, so that the line fits best where it crosses zero.
+    """
     noise = np.stack([random.gumbel(size=probabilities.shape[1]) for random in generators])
-    return np.argsort(-np.log(np.sqrt(probabilities) + EXPLORATION_FLOOR) - noise, axis=1)[:, :count]
+    doubt = probabilities * (1 - probabilities) ** 3
+    return np.argsort(-np.log(doubt + EXPLORATION_FLOOR) - noise, axis=1)[:, :count]
 
 
 def regression_sums(flips: np.ndarray, probabilities: np.ndarray, gains: np.ndarray) -> Tensor:

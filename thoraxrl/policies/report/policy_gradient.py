@@ -25,8 +25,7 @@ class PolicyGradient(DecidingRule):
         writer, settings, generators = self.network.eval(), self.recipe.policy_gradient, request.episode_generators()
         observations, infos = self.envs.reset(request.keys)
         views = self.augmented_views(observations, generators)
-        with self.compute.autocast():
-            features = self.module.features(views, self.trains_backbone(request))
+        features = self.module.features(views, self.trains_backbone(request))
         calls, probabilities = self.decide(request, features, infos, generators)
 
         # A study's samples share its decisions, so the words are credited only with what they can change.

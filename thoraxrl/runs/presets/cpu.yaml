@@ -9,17 +9,21 @@ report:
     {width: 192, heads: 4, feed_forward: 384, encoder_layers: 0, decoder_layers: 2, memory_slots: 0,
      calls_findings: true, grounded: true, whole_sentences: true}
   decoding: {beams: 1}
-  reward: {weights: {bleu_4: 25, net_benefit: 16}}
+  reward:
+    weights: {bleu_4: 25, rouge_l: 12, net_benefit: 20}
+    # F1 peaks at a threshold of half that F1, and these two are the best read.
+    options: {net_benefit: {thresholds: {Cardiomegaly: 0.16, Lung Opacity: 0.16}}}
   cross_entropy: {epochs: 8, batch_size: 16, learning_rate: 1.5e-3, backbone_factor: 0.02}
   policy_gradient:
     {epochs: 4, batch_size: 16, learning_rate: 8e-4, backbone_factor: 0, baseline: leave_one_out, samples: 5,
-     even_advantages: true, cross_entropy_weight: 0.1, cross_entropy_end: 0.1}
+     flips: 4, even_advantages: true, cross_entropy_weight: 0.1, cross_entropy_end: 0.1}
 
 classify:
   images: {size: 256}
-  backbone: {name: densenet121.ra_in1k, frozen: true, drop_stages: 1, grid: 7, standardise: true}
+  augment: {kind: jitter}
+  backbone: {name: densenet121.ra_in1k, fine_tune_size: 128, drop_stages: 1, grid: 8, standardise: true}
   classifier: {feed_forward: 256, dropout: 0.3, probe_share: 0.7, q_logits: true}
   priors: {epochs: 0, batch_size: 32, learning_rate: 3e-4, backbone_factor: 0}
   td:
-    {epochs: 4, batch_size: 32, learning_rate: 7e-4, backbone_factor: 0.1, supervised_weight: null, discount: 0,
+    {epochs: 4, batch_size: 32, learning_rate: 7e-4, backbone_factor: 0.2, supervised_weight: null, discount: 0,
      exploration: per_label, replay_ratio: 0.5}

@@ -6,11 +6,14 @@ report:
   backbone: {name: swin_tiny_patch4_window7_224.ms_in1k, drop_stages: 1, grid: 7, standardise: true}
   writer: {encoder_layers: 1, memory_slots: 0, calls_findings: true, grounded: true, whole_sentences: true}
   decoding: {beams: 1}
-  reward: {weights: {bleu_4: 25, net_benefit: 16}}
+  reward:
+    weights: {bleu_4: 25, rouge_l: 12, net_benefit: 20}
+    # F1 peaks at a threshold of half that F1, and these two are the best read.
+    options: {net_benefit: {thresholds: {Cardiomegaly: 0.16, Lung Opacity: 0.16}}}
   cross_entropy: {epochs: 12, batch_size: 32, learning_rate: 5e-4, backbone_factor: 0.05}
   policy_gradient:
     {epochs: 10, batch_size: 32, learning_rate: 3e-4, backbone_factor: 0, baseline: leave_one_out, samples: 5,
-     even_advantages: true, cross_entropy_weight: 0.1, cross_entropy_end: 0.1}
+     flips: 4, even_advantages: true, cross_entropy_weight: 0.1, cross_entropy_end: 0.1}
 
 classify:
   images: {size: 448}

@@ -73,9 +73,8 @@ class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
         recipe = self.recipe
         check_classification_env(env, recipe.images.size, self.agents)
         labels = list(env.get_wrapper_attr("label_names"))
-        return ClassifierSpec(
-            images=recipe.images, backbone=recipe.backbone, classifier=recipe.classifier, labels=labels
-        )
+        backbone = recipe.backbone.model_copy(update={"fine_tune_size": None} if recipe.backbone.frozen else {})
+        return ClassifierSpec(images=recipe.images, backbone=backbone, classifier=recipe.classifier, labels=labels)
 
     def labelled(self, envs: EnvBatch, keys: Sequence[Key], spec: ClassifierSpec) -> Iterator[Labelled]:
         """A label is 1 where calling it present pays more. Only with RL off is it the true one."""

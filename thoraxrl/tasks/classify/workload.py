@@ -14,6 +14,8 @@ class ClassifyWorkload:
     def __init__(self, recipe: ClassifyRecipe) -> None:
         spec = ClassifierSpec.parse(recipe.model_dump(include={*ClassifierSpec.model_fields}) | {"labels": LABELS})
         self.network = Classifier(spec, load_pretrained=False)
+        if self.network.probe:
+            self.network.probe.studies_seen.add_(1)  # An unfitted one is skipped.
 
     def infer(self, views: Views) -> None:
         self.network(views).logits.cpu()

@@ -1,12 +1,13 @@
-"""Reports that say only what the model decided: one plain statement for each finding, then what is normal.
+"""Reports that say only what the model decided: one plain statement for each finding, and what is normal.
 
 Any other sentence carries something that was never read from the image: a side, a degree, a device, a comparison.
 """
 
+import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
-from itertools import compress
+from itertools import chain, compress
 
 from thoraxrl.data.text import Sentence, sentences_of
 from thoraxrl.metrics.coherence import faults
@@ -15,27 +16,27 @@ from thoraxrl.metrics.findings.incidental import ruled_out_by
 from thoraxrl.metrics.findings.labeller import Labeller
 from thoraxrl.metrics.findings.rules import RuleLabeller, statements
 
-# The first wording whose words are all in the vocabulary is used.
+# The first wording whose words are all in the vocabulary is used. They are short: text scores charge for each word.
 WORDINGS = {
     "Enlarged Cardiomediastinum": "the mediastinum is widened; the mediastinum is enlarged; mediastinal widening",
-    "Cardiomegaly": "the heart is enlarged; there is cardiomegaly; cardiomegaly",
-    "Lung Opacity": "there is a pulmonary opacity; there is an opacity; opacity; infiltrate",
-    "Lung Lesion": "there is a lung lesion; there is a nodule; there is a mass; nodule; mass",
-    "Edema": "there is pulmonary edema; there is pulmonary oedema; edema; oedema",
-    "Consolidation": "there is consolidation; consolidation",
-    "Pneumonia": "there is pneumonia; pneumonia",
-    "Atelectasis": "there is atelectasis; atelectasis; collapse",
-    "Pneumothorax": "there is a pneumothorax; pneumothorax",
-    "Pleural Effusion": "there is a pleural effusion; pleural effusion; effusion",
-    "Pleural Other": "there is pleural thickening; pleural thickening",
-    "Fracture": "there is a fracture; fracture",
-    "Support Devices": "a support device is present; a device is present; support devices",
+    "Cardiomegaly": "the heart is enlarged; cardiomegaly",
+    "Lung Opacity": "pulmonary opacity; opacity; infiltrate",
+    "Lung Lesion": "lung lesion; nodule; mass",
+    "Edema": "pulmonary edema; pulmonary oedema; edema; oedema",
+    "Consolidation": "consolidation",
+    "Pneumonia": "pneumonia",
+    "Atelectasis": "atelectasis; collapse",
+    "Pneumothorax": "pneumothorax",
+    "Pleural Effusion": "pleural effusion; effusion",
+    "Pleural Other": "pleural thickening",
+    "Fracture": "fracture",
+    "Support Devices": "support device; support devices; a device is present",
     "Hyperinflation": "the lungs are hyperexpanded; the lungs are hyperinflated; hyperinflation",
-    "Low Lung Volumes": "there are low lung volumes; low lung volumes",
+    "Low Lung Volumes": "low lung volumes",
     "Tortuous Aorta": "the aorta is tortuous; tortuous aorta; unfolded aorta",
     "Aortic Calcification": "the aorta is calcified; aortic calcification",
-    "Spinal Degeneration": "there are degenerative changes of the spine; degenerative changes; spondylosis",
-    "Granuloma": "there is a calcified granuloma; granuloma",
+    "Spinal Degeneration": "degenerative changes of the spine; degenerative changes; spondylosis",
+    "Granuloma": "calcified granuloma; granuloma",
 }
 
 _NORMAL = set("normal normally unremarkable clear intact midline sharp expanded inflated aerated".split())  # noqa: SIM905
@@ -68,7 +69,12 @@ def is_normal(sentence: Sentence) -> bool:
     words = set(described.replace("-", " ").split())
     if not words <= _DESCRIBING or not (denied or words & _NORMAL) or _NEARLY.search(text):
         return False
-    return not (any(map(_NOT_DENIED.search, denied)) or name_findings(RuleLabeller(), [text], ALL_FINDINGS).any())
+    return not (any(map(_NOT_DENIED.search, denied)) or _named_by(sentence))
+
+
+@lru_cache(maxsize=2**14)
+def _named_by(sentence: Sentence) -> frozenset[str]:
+    return frozenset(compress(ALL_FINDINGS, name_findings(RuleLabeller(), [" ".join(sentence)], ALL_FINDINGS)[0]))
 
 
 @lru_cache(maxsize=2**14)
@@ -88,14 +94,30 @@ def plain_statements(vocabulary: Collection[str], labeller: Labeller) -> dict[st
     return chosen
 
 
-def grounded_report(words: Sequence[str], findings: Iterable[str], stated_as: Mapping[str, str]) -> list[Sentence]:
-    """A statement for each of the `findings`, then the normal sentences of `words` that agree with them."""
-    findings = list(findings)
-    kept = [tuple(stated_as[name].split()) for name in findings if name in stated_as]
-    for sentence in filter(is_normal, sentences_of(words)):
-        if denied_by(sentence).isdisjoint(findings) and not faults([w for each in (*kept, sentence) for w in each]):
+def grounded_report(
+    words: Sequence[str], findings: Iterable[str], stated_as: Mapping[str, str], limit: float = math.inf
+) -> list[Sentence]:
+    """`words` with a statement for each of the `findings`, and only those normal sentences that agree with them.
+
+    A statement stands where `words` name its finding, or else first. The report has fewer than `limit` words.
+    """
+    findings, kept = list(findings), list[Sentence]()
+    unstated = {name: tuple(stated_as[name].split()) for name in findings if name in stated_as}
+    while sum(map(len, unstated.values())) >= limit:
+        unstated.popitem()
+    said = list(chain(*unstated.values()))
+    for sentence in sentences_of(words):
+        if not is_normal(sentence):
+            named = [name for name, own in unstated.items() if own == sentence or name in _named_by(sentence)]
+            kept += map(unstated.pop, named)
+        elif (
+            denied_by(sentence).isdisjoint(findings)
+            and len(longer := [*said, *sentence]) < limit
+            and not faults(longer)
+        ):
             kept.append(sentence)
-    return kept
+            said = longer
+    return [*unstated.values(), *kept]
 
 
 def is_grounded(words: Sequence[str], findings: Iterable[str], stated_as: Mapping[str, str]) -> bool:

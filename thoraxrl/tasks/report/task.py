@@ -1,9 +1,8 @@
 """Report generation: its environment, its network and its validation."""
 
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, chain, compress
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -165,9 +164,8 @@ class ReportTask(Task[ReportRecipe, ReportPrediction]):
             vocabulary = Vocabulary(spec.vocabulary)
             for row, labels in enumerate(calls.tolist()):
                 words, findings = vocabulary.decode(targets[row]), compress(spec.findings, labels)
-                sentences = grounded_report(words, findings, spec.stated_as)
-                fitting = sentences[: bisect_left(list(accumulate(map(len, sentences))), steps)]
-                targets[row] = np.array([*vocabulary.encode(list(chain(*fitting))), END])
+                sentences = grounded_report(words, findings, spec.stated_as, steps)
+                targets[row] = np.array([*vocabulary.encode(list(chain(*sentences))), END])
         tokens = np.stack([np.pad(each, (0, steps), constant_values=END)[:steps] for each in targets])
         return Sequences(tokens[:, None], np.array([[min(len(each), steps)] for each in targets]))
 
