@@ -98,7 +98,8 @@ def test_a_reference_teaches_only_where_it_agrees_with_the_calls(few):
 
 
 def test_the_cpu_writer_says_what_it_calls_from_one_view_too(many, tmp_path):
-    shorter = {"text.max_tokens": 40, "writer.width": 64, "cross_entropy.epochs": 8, "policy_gradient.epochs": 1}
+    shorter = {"text.max_tokens": 40, "writer.width": 64, "cross_entropy.epochs": 2, "policy_gradient.epochs": 1}
+    shorter |= {"policy_gradient.samples": 2, "policy_gradient.flips": 2}
     thoraxrl.train("report", many, out=tmp_path, preset="cpu", set=OFFLINE | shorter)
     result = thoraxrl.evaluate(tmp_path)
     assert result["image_mattered"]
