@@ -25,5 +25,5 @@ classify:
   classifier: {feed_forward: 256, dropout: 0.3, probe_share: 0.7, q_logits: true}
   priors: {epochs: 0, batch_size: 32, learning_rate: 3e-4, backbone_factor: 0}
   td:
-    {epochs: 4, batch_size: 32, learning_rate: 7e-4, backbone_factor: 0.2, supervised_weight: null, discount: 0,
-     exploration: per_label, replay_ratio: 0.5}
+    {epochs: 3, batch_size: 24, learning_rate: 7e-4, backbone_factor: 0.2, supervised_weight: null, discount: 0,
+     exploration: per_label, replay_ratio: 0.25}
