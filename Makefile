@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # pip would compile on one core. Some packages hold files that are not valid Python, so errors do not count.
 COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib thoraxrl || true

@@ -2,14 +2,13 @@
 
 import inspect
 import sys
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from thoraxrl.errors import UserError, suggest
-
-Made = TypeVar("Made")
 
 BUILT_IN = {
     "environments": {},
@@ -71,9 +70,14 @@ def search_working_directory() -> None:
         sys.path.append(folder)
 
 
+def parameters_of(make: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Its annotations may name what is imported only for type checking."""
+    return inspect.signature(make, annotation_format=Format.FORWARDREF).parameters
+
+
 def check_options(name: str, make: Callable[..., Any], options: Mapping[str, Any], fixed: int = 0) -> None:
     """Refuse an option that `make` does not take after its first `fixed` arguments."""
-    parameters = list(inspect.signature(make).parameters.values())[fixed:]
+    parameters = list(parameters_of(make).values())[fixed:]
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return
     names = [parameter.name for parameter in parameters]
@@ -81,6 +85,6 @@ def check_options(name: str, make: Callable[..., Any], options: Mapping[str, Any
         raise UserError(f"'{name}' has no option '{option}'. {suggest(option, names) if names else ''}".strip())
 
 
-def construct(name: str, make: Callable[..., Made], *arguments: Any, options: Mapping[str, Any]) -> Made:
+def construct[Made](name: str, make: Callable[..., Made], *arguments: Any, options: Mapping[str, Any]) -> Made:
     check_options(name, make, options, len(arguments))
     return make(*arguments, **options)

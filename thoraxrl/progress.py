@@ -4,12 +4,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
-Item = TypeVar("Item")
 
 LOG_INTERVAL_SECONDS = 30
 
@@ -58,7 +55,7 @@ def progress_bar(description: str, total: int, done: int = 0) -> Iterator[Callab
         yield advance
 
 
-def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
+def track[Item](items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
     with progress_bar(description, total) as advance:
         for item in items:
             yield item

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from support import only
 
+from thoraxrl import plugins
 from thoraxrl.data.vocabulary import END
 from thoraxrl.envs import CLASSIFY_ENV_ID, REPORT_ENV_ID
 from thoraxrl.envs.classify import judge_calls
@@ -50,3 +51,10 @@ def test_an_action_is_a_whole_choice(value):
         env.step(np.ones(shape))
     with pytest.raises(ValueError, match="0s and 1s"):
         judge_calls(np.array([value]), np.array([1]))
+
+
+def test_a_plugins_annotations_may_name_what_was_never_imported():
+    def make(scale: Unimported = 1):  # noqa: F821
+        return scale
+
+    assert plugins.construct("own", make, options={"scale": 2}) == 2

@@ -82,7 +82,7 @@ def test_no_argument_of_any_setter_is_silently_ignored(setter):
             config = usual.copy()
             try:
                 getattr(config, setter)(**{name: value})
-            except (ValueError, TypeError, AssertionError, KeyError, AttributeError):
+            except ValueError, TypeError, AssertionError, KeyError, AttributeError:
                 continue
             changed = {key.lstrip("_") for key, now in vars(config).items() if now != vars(usual).get(key)}
             if changed - SUPPORTED - {"callbacks_class"}:

@@ -23,10 +23,10 @@ class Views:
     def are_pixels(self) -> bool:
         return self.data.ndim == 3
 
-    def holding(self, data: Tensor) -> "Views":
+    def holding(self, data: Tensor) -> Views:
         return Views(data, self.counts)
 
-    def repeated(self, times: int) -> "Views":
+    def repeated(self, times: int) -> Views:
         """All the studies, then all of them again."""
         return Views(torch.cat([self.data] * times), self.counts * times)
 

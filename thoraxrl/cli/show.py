@@ -34,7 +34,7 @@ def show_table(table: Table) -> None:
     if table.title:
         line(f"\n{table.title}")
     for name, *values in cells:
-        line("  ".join([name.ljust(first), *map(str.rjust, values, widths)]).rstrip())
+        line("  ".join([name.ljust(first), *map(str.rjust, values, widths, strict=True)]).rstrip())
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -65,6 +65,7 @@ def _fetch_rest(address: str, file: Path) -> None:
             Request(address, headers={"Range": f"bytes={file.stat().st_size}-"}), timeout=TIMEOUT_SECONDS
         )
     except HTTPError as error:
+        error.close()
         if error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # It is all here already.
             return
         raise

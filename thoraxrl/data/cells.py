@@ -109,7 +109,7 @@ def items(cell: str, separators: str) -> list[str]:
     if cell.startswith("[") and cell.endswith("]"):
         try:
             return ["" if item is None else str(item).strip() for item in json.loads(cell)]
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             quoted = [(single or double).strip() for single, double in QUOTED.findall(cell)]
             return quoted or items(cell[1:-1], ",")
     return [item for part in re.split(f"[{separators}]", cell) if (item := part.strip())]

@@ -36,7 +36,7 @@ def number(file: Any, keyword: str) -> float | None:
     try:
         value = file.get(keyword)
         found = float(value[0] if isinstance(value, MutableSequence) else value)
-    except (ValueError, TypeError, IndexError):
+    except ValueError, TypeError, IndexError:
         return None
     return found if np.isfinite(found) else None
 

@@ -32,8 +32,8 @@ def fingerprints(pixels: NDArray[np.uint8]) -> Bits:
     small = thumbnails(pixels).reshape(-1, THUMBNAIL // 2, 2, THUMBNAIL // 2, 2).sum((2, 4), dtype=np.int16)
     mixed = np.diff(np.diff(small, axis=1), axis=2).reshape(len(small), -1)
     # Dealt out, so that the first words sample the whole picture.
-    mixed = np.pad(mixed, ((0, 0), (0, 64 * WORDS - mixed.shape[1]))).reshape(-1, 64, WORDS).transpose(0, 2, 1)
-    return np.ascontiguousarray(np.packbits(np.stack([mixed > 0, mixed != 0], axis=1), axis=-1)).view("<u8")[..., 0]
+    dealt = np.pad(mixed, ((0, 0), (0, 64 * WORDS - mixed.shape[1]))).reshape(-1, 64, WORDS).transpose(0, 2, 1)
+    return np.ascontiguousarray(np.packbits(np.stack([dealt > 0, dealt != 0], axis=1), axis=-1)).view("<u8")[..., 0]
 
 
 def cached_fingerprints(paths: Sequence[str], size: int) -> Bits:

@@ -6,11 +6,10 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self
 
 from thoraxrl.errors import UserError, first_few, suggest
 
-Derived = TypeVar("Derived")
 Need = Literal["report", "labels"]
 
 SPLITS = ("train", "validation", "test")
@@ -137,7 +136,7 @@ class Dataset:
     def without(self, ids: Collection[str]) -> Self:
         return replace(self, studies=tuple(study for study in self.studies if study.id not in ids))
 
-    def derive(self, key: Hashable, compute: Callable[[], Derived]) -> Derived:
+    def derive[Derived](self, key: Hashable, compute: Callable[[], Derived]) -> Derived:
         """Compute once what all the environments on this data set share."""
         if key not in self._derived:
             self._derived[key] = compute()

@@ -105,7 +105,7 @@ def _sheets(path: Path) -> Iterator[Lines]:
                 raise UserError(f"{path} unpacks to more than {MAX_TEXT_BYTES // 2**20} MiB.")
         workbook = CalamineWorkbook.from_path(path)
         for name in workbook.sheet_names:
-            rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            rows = workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             yield enumerate(([_as_text(value) for value in row] for row in rows), start=1)
     except (OSError, zipfile.BadZipFile, CalamineError) as error:
         raise UserError(f"{path} cannot be read as a workbook: {error}.") from None
@@ -117,7 +117,7 @@ def _json_lines(path: Path) -> Lines:
         try:
             if text.strip():
                 records[line] = {**json.loads(text)}
-        except (ValueError, TypeError, RecursionError):
+        except ValueError, TypeError, RecursionError:
             raise UserError(f"{path}, line {line}: each line must be one JSON object.") from None
     header = list({key: None for record in records.values() for key in record})
     yield 0, header

@@ -81,7 +81,7 @@ class EnvBatch:
         options = [None] * episodes
         if self.has_data_set:
             options = self.env.get_wrapper_attr("epoch")(random if shuffle else None)
-        return list(map(Key, random.integers(2**62, size=len(options)).tolist(), options))
+        return list(map(Key, random.integers(2**62, size=len(options)).tolist(), options, strict=True))
 
     def reset(self, keys: Sequence[Key]) -> tuple[list[Observation], list[Info]]:
         while len(self._envs) < len(keys):

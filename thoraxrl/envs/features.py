@@ -32,7 +32,7 @@ class FeatureEnvBatch(EnvBatch):
         for file in files:
             try:
                 features[file] = np.load(file)
-            except (FileNotFoundError, EOFError, ValueError):  # A power cut can leave a short file.
+            except FileNotFoundError, EOFError, ValueError:  # A power cut can leave a short file.
                 continue
         if missing := {file: view for view, file in enumerate(files) if file not in features}:
             features |= zip(missing, self._encode(pixels[list(missing.values())]), strict=True)

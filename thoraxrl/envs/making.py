@@ -97,7 +97,7 @@ class EnvMaker:
 
 def _hands_on_arguments(creator: Any) -> bool:
     is_environment = isinstance(creator, type) and not issubclass(creator, gymnasium.Wrapper)
-    kinds = [parameter.kind for parameter in inspect.signature(creator).parameters.values()]
+    kinds = [parameter.kind for parameter in plugins.parameters_of(creator).values()]
     return not is_environment and inspect.Parameter.VAR_KEYWORD in kinds
 
 
@@ -109,7 +109,7 @@ def _named_arguments(creator: Any) -> set[str]:
         constructors = [creator]
     names: set[str] = set()
     for constructor in constructors:
-        parameters = inspect.signature(constructor).parameters
+        parameters = plugins.parameters_of(constructor)
         names.update(parameters)
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
             break

@@ -119,7 +119,7 @@ class ReportEnv(StudyEnv):
         return self._observe(self._study), reward, self._finished(), False, {}
 
     @staticmethod
-    def play(envs: Sequence["ReportEnv"], reports: Texts) -> Scores:
+    def play(envs: Sequence[ReportEnv], reports: Texts) -> Scores:
         """What stepping each report through its freshly reset environment would earn, in one batch."""
         return envs[0]._rewards(np.array([env._study for env in envs]), reports)
 

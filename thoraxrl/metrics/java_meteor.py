@@ -39,7 +39,7 @@ def meteor_1_5(systems: Sequence[Reports], references: Reports) -> list[float] |
         watchdog.start()
         try:
             return [_score(process, reports, references) for reports in systems]
-        except (OSError, ValueError):
+        except OSError, ValueError:
             errors.seek(0)
             say(f"meteor_1_5 is left out: Java failed, or took too long. {errors.readline().strip()}")
             return None

@@ -35,10 +35,10 @@ class Texts(NamedTuple):
     def lengths(self) -> Ids:
         return self.ends - self.starts
 
-    def take(self, rows: Ids) -> "Texts":
+    def take(self, rows: Ids) -> Texts:
         return Texts(self.ids, self.starts[rows], self.ends[rows])
 
-    def shortened(self, by: NDArray[np.bool_]) -> "Texts":
+    def shortened(self, by: NDArray[np.bool_]) -> Texts:
         return Texts(self.ids, self.starts, self.ends - by)
 
 

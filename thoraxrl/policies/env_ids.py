@@ -1,6 +1,5 @@
 """A Gymnasium id for whatever `AlgorithmConfig.environment` accepts, since a recipe names its environment."""
 
-import inspect
 import re
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 from ray.rllib.env.env_context import EnvContext
 
 from thoraxrl.errors import UserError
+from thoraxrl.plugins import parameters_of
 from thoraxrl.policies.ray_internals import registered_env_creator
 
 
@@ -20,7 +20,7 @@ def env_id_of(env: Any) -> str:
     if not (isinstance(env, type) and issubclass(env, gymnasium.Env)):
         raise UserError(f"env must be a Gymnasium id, a name given to register_env, or an Env class. It is {env!r}.")
     name = f"{env.__module__}:{env.__qualname__}"
-    if list(inspect.signature(env).parameters) in (["config"], ["env_config"]):
+    if list(parameters_of(env)) in (["config"], ["env_config"]):
         return _register(name, _given_one_dict(env))
     return _register(name, env) if env.__module__ == "__main__" or "." in env.__qualname__ else name
 

@@ -41,7 +41,7 @@ class UpdateRequest(NamedTuple):
         pairs = () if self.is_padding else zip(self.keys, self.replayed, strict=True)
         return {key.seed for key, past in pairs if past is None}
 
-    def shard(self, rank: int, learners: int) -> "UpdateRequest":
+    def shard(self, rank: int, learners: int) -> UpdateRequest:
         is_padding = rank >= len(self.keys)
         share = slice(1) if is_padding else slice(rank, None, learners)
         return self._replace(keys=self.keys[share], replayed=self.replayed[share], is_padding=is_padding)
@@ -67,7 +67,7 @@ class UpdateResult:
     episodes: list[EpisodeSummary] = field(default_factory=list)
 
     @classmethod
-    def combine(cls, results: Sequence["UpdateResult"]) -> "UpdateResult":
+    def combine(cls, results: Sequence[UpdateResult]) -> UpdateResult:
         return cls(
             sum(result.count for result in results),
             add_sums(result.sums for result in results),

@@ -27,9 +27,7 @@ def open_algorithm(recipe: Recipe, remote: bool = False) -> Iterator[RecipeAlgor
 
 
 @contextmanager
-def open_training_run(
-    folder: RunFolder, recipe: Recipe, stored: Recipe, remote: bool = False
-) -> Iterator["TrainingRun"]:
+def open_training_run(folder: RunFolder, recipe: Recipe, stored: Recipe, remote: bool = False) -> Iterator[TrainingRun]:
     """`recipe` has this cluster's shares filled in. `stored` is what config.yaml will say."""
     with open_algorithm(recipe, remote) as algorithm, closing(TensorBoardLog(folder.path)) as log:
         yield TrainingRun(algorithm, folder, stored, log)

@@ -64,14 +64,14 @@ class RunFolder(OutputFolder):
         self.history, self.evaluation = self.path / "history.jsonl", self.path / "evaluation"
 
     @staticmethod
-    def of_model(path: PathLike) -> "RunFolder":
+    def of_model(path: PathLike) -> RunFolder:
         """`path` is a run folder, or the `model/` in one."""
         folder = RunFolder(path)
         above = RunFolder(folder.path.parent)
         return above if above.model == folder.path and not folder.config.exists() else folder
 
     @staticmethod
-    def of_checkpoint(path: Path) -> "RunFolder | None":
+    def of_checkpoint(path: Path) -> RunFolder | None:
         """`path` is a run folder, or a checkpoint in one."""
         own, above = RunFolder(path), RunFolder(path.parent.parent)
         run = above if above.checkpoints == path.parent else own
@@ -95,7 +95,7 @@ class RunFolder(OutputFolder):
         if dataset:
             write_table(self.splits, SPLIT_COLUMNS, ((s.id, s.patient, s.split) for s in dataset.studies))
 
-    def lineage(self) -> list["RunFolder"]:
+    def lineage(self) -> list[RunFolder]:
         """This run, and those that it inherited weights from, as far as they can still be found."""
         runs = [self] if self.config.exists() else []
         for run in runs:

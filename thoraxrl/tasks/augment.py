@@ -29,7 +29,7 @@ def augment(views: Views, settings: AugmentSettings, generators: Sequence[np.ran
         draws = np.concatenate([random.uniform(-1, 1, (count, len(JITTER))) for random, count in studies])
         changes = torch.from_numpy(draws * JITTER).to(pixels.device, torch.float32)
         piece = VIEWS_AT_ONCE_ON_CPU if pixels.is_cpu else len(pixels)
-        pixels = torch.cat(list(map(_jitter, pixels.split(piece), changes.split(piece))))
+        pixels = torch.cat(list(map(_jitter, pixels.split(piece), changes.split(piece), strict=True)))
     elif settings.kind == "randaugment":
         seeds = np.concatenate([random.integers(2**62, size=count) for random, count in studies])
         pixels = _rand_augment(pixels, seeds.tolist())

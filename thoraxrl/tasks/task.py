@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -23,8 +23,6 @@ from thoraxrl.metrics.bootstrap import Estimates, System, overall, resample
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.registry import definition
 
-TaskRecipe = TypeVar("TaskRecipe", bound=Recipe)
-Record = TypeVar("Record")
 Metrics = dict[str, float | None]
 
 EVALUATION_BATCH = 32
@@ -40,7 +38,7 @@ class Labelled(NamedTuple):
     """For a classifier, [studies, labels, 2]: what each call pays, on the scale of its Q-values."""
 
 
-class Task(ABC, Generic[TaskRecipe, Record]):
+class Task[TaskRecipe: Recipe, Record](ABC):
     """A recipe with its data. A `Record` is what the model did with one study."""
 
     DEFAULT_ENV: ClassVar[str]

@@ -22,10 +22,10 @@ class Sequences(NamedTuple):
     tokens: np.ndarray  # [studies, tries, max_tokens], padded with the end token
     lengths: np.ndarray  # [studies, tries], counting the end token where it was written
 
-    def first(self, tries: int) -> "Sequences":
+    def first(self, tries: int) -> Sequences:
         return Sequences(self.tokens[:, :tries], self.lengths[:, :tries])
 
-    def followed_by(self, more: "Sequences") -> "Sequences":
+    def followed_by(self, more: Sequences) -> Sequences:
         """Each study's tries, and then those in `more`."""
         return Sequences(*(np.concatenate(parts, axis=1) for parts in zip(self, more, strict=True)))
 

@@ -127,7 +127,7 @@ class MemoryWriter(Writer):
 
         return self.decode(words, memories, tree.node_of_token, attend_to_words, encoded, reports.slots)
 
-    def start(self, encoded: list[Context], studies: int, tries: int) -> "CachedDecoding":
+    def start(self, encoded: list[Context], studies: int, tries: int) -> CachedDecoding:
         return CachedDecoding(self, encoded, studies * tries)
 
     def embed(self, words: Tensor, positions: Tensor | int) -> Tensor:

@@ -6,7 +6,7 @@ are themselves waiting in an all-reduce for the one that failed.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
@@ -15,8 +15,6 @@ from ray.rllib.core.learner.learner_group import LearnerGroup
 
 from thoraxrl.errors import LearnerLostError, TrainingError, UserError
 from thoraxrl.policies.ray_internals import LearnerHandles
-
-Answer = TypeVar("Answer")
 
 SECONDS_TO_CLOSE = 3
 BROKEN_LINK_SIGNS = ("Connection closed by peer", "Connection reset by peer", "Broken pipe", "ncclRemoteError")
@@ -33,12 +31,12 @@ class FailFastLearnerGroup(LearnerHandles, LearnerGroup):
     def __len__(self) -> int:
         return 1 if self.is_local else len(self.actors)
 
-    def map(self, call: Callable[[Any, Any], Answer], arguments: Sequence[Any]) -> list[Answer]:
+    def map[Answer](self, call: Callable[[Any, Any], Answer], arguments: Sequence[Any]) -> list[Answer]:
         """`call(learner, argument)` on the first `len(arguments)` learners at once."""
         if self.is_local:
             return [call(self.local_learner, arguments[0])]
         require_cluster()
-        answers = [actor.apply.remote(call, argument) for actor, argument in zip(self.actors, arguments, strict=False)]
+        answers = [actor.apply.remote(call, argument) for actor, argument in zip(self.actors, arguments, strict=True)]
         with learner_errors():
             waiting = answers
             while waiting:
@@ -46,10 +44,10 @@ class FailFastLearnerGroup(LearnerHandles, LearnerGroup):
                 ray.get(ready)
             return ray.get(answers)
 
-    def each(self, call: Callable[[Any], Answer]) -> list[Answer]:
+    def each[Answer](self, call: Callable[[Any], Answer]) -> list[Answer]:
         return self.map(lambda learner, _: call(learner), [None] * len(self))
 
-    def first(self, call: Callable[[Any], Answer]) -> Answer:
+    def first[Answer](self, call: Callable[[Any], Answer]) -> Answer:
         return self.map(lambda learner, _: call(learner), [None])[0]
 
     def set_state(self, state: dict[str, Any]) -> None:

@@ -23,7 +23,7 @@ class RewardRange(NamedTuple):
     span: np.ndarray  # [labels]
 
     @classmethod
-    def of(cls, rewards: np.ndarray) -> "RewardRange":
+    def of(cls, rewards: np.ndarray) -> RewardRange:
         """From `Payoffs.rewards`."""
         lowest = np.nan_to_num(np.fmin.reduce(rewards, axis=(0, 2)), nan=-1)
         span = np.fmax.reduce(rewards, axis=(0, 2)) - lowest
