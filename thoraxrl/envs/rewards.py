@@ -111,7 +111,8 @@ class NetBenefit(RewardTerm):
     def __call__(self, pairs: ReportPairs) -> Scores:
         candidates, references = pairs.texts()
         written, wanted = (name_findings(self._labeller, side, ALL_FINDINGS) for side in (candidates, references))
-        return self._labeller.reads(references) * (written * np.where(wanted, 1.0, -self._costs)).sum(1)
+        benefit: Scores = (written * np.where(wanted, 1, -self._costs)).sum(1)
+        return benefit * self._labeller.reads(references)
 
 
 class ReportReward:

@@ -36,7 +36,7 @@ class FailFastLearnerGroup(LearnerHandles, LearnerGroup):
         if self.is_local:
             return [call(self.local_learner, arguments[0])]
         require_cluster()
-        answers = [actor.apply.remote(call, argument) for actor, argument in zip(self.actors, arguments, strict=True)]
+        answers = [actor.apply.remote(call, argument) for actor, argument in zip(self.actors, arguments, strict=False)]
         with learner_errors():
             waiting = answers
             while waiting:
