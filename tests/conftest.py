@@ -40,6 +40,10 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # Triton reports whatever is never collected as a leak.
+
+
 @pytest.fixture(autouse=True)
 def without_java(request, monkeypatch):
     """Starting the Java METEOR takes ten seconds."""

@@ -21,7 +21,7 @@ VERSIONS = sorted((ROOT / "tests/stored").iterdir())
 @pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
 def stored(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
-    return json.loads(Path("expected.json").read_text())
+    return json.loads(Path("expected.json").read_text()) | {"version": request.param.name}
 
 
 @pytest.mark.parametrize("run", ["report", "classify", "guided"])
@@ -35,7 +35,9 @@ def test_a_model_gives_the_answers_that_it_gave(stored, run):
 @pytest.mark.parametrize("task", ["report", "classify"])
 def test_a_checkpoint_resumes_to_the_same_end(stored, task):
     thoraxrl.train(task, "data", out=task, resume=True)
-    assert history(task)[-1]["train"] == pytest.approx(stored[task]["last_epoch"], abs=1e-3)
+    # These two were stored with TD targets from features that had been standardised twice.
+    tolerance = 3e-3 if task == "classify" and stored["version"] in ("v2", "v3") else 1e-3
+    assert history(task)[-1]["train"] == pytest.approx(stored[task]["last_epoch"], abs=tolerance)
 
 
 def test_a_run_of_settings_version_1_resumes_with_the_words_that_it_counted(own, tmp_path):

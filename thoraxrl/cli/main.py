@@ -253,7 +253,8 @@ def check(
 
 def main(arguments: list[str] | None = None) -> None:
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)  # Collecting torch's modules on the way out takes a second.
+    # Collecting torch's modules on the way out takes a second. Triton, which training loads, would report leaks.
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A report may hold letters that the terminal lacks.
     try:

@@ -158,7 +158,9 @@ class CachedDecoding:
 
     def __init__(self, writer: MemoryWriter, contexts: list[Context], rows: int) -> None:
         if contexts[0].keys.is_cpu:  # `attention` would otherwise convert them again for each token.
-            contexts = [Context(each.keys.float(), each.values.float(), each.mask) for each in contexts]
+            contexts = [
+                Context(keys.float().contiguous(), values.float().contiguous(), mask) for keys, values, mask in contexts
+            ]
         self._writer, self._contexts, self._rows = writer, contexts, rows
         _, heads, _, head_width = contexts[0].keys.shape
         steps = writer.spec.text.token_limit
