@@ -3,7 +3,7 @@ description: >-
   differences. It scores no test split, so it can choose a preset. A third of the patients validate, to steady the
   ranking.
 task: classify
-while_searching: {data.validation_fraction: 0.33, classifier.probe_share: 0, backbone.frozen: true, augment.kind: none}
+while_searching: {data.validation_fraction: 0.33, classifier.probe_share: 0}
 set: {td.supervised_weight: null, td.exploration: per_label, classifier.q_logits: true, priors.epochs: 0}
 variants:
   rewards alone: {}

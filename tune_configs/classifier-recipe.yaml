@@ -1,10 +1,10 @@
 description: >-
-  The agents' sizes and rates, on a frozen backbone. It tunes them without the probe, which would hide their
+  The agents' sizes and rates. It tunes them without the probe, which would hide their
   differences. A third of the patients validate, to steady the ranking.
 task: classify
 searcher: optuna
 trials: 16
-while_searching: {data.validation_fraction: 0.33, classifier.probe_share: 0, backbone.frozen: true, augment.kind: none}
+while_searching: {data.validation_fraction: 0.33, classifier.probe_share: 0}
 space:
   classifier.width: {choice: [64, 128, 256]}
   classifier.dropout: {uniform: [0, 0.4]}

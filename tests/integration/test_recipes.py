@@ -80,6 +80,8 @@ def test_the_agents_train_on_small_images_and_the_probe_reads_a_frozen_copy_too(
         changed = {name.split(".")[1] for name in differing(before, learner.network_weights())}
         assert {"model", "probe"} <= changed
         assert "frozen_copy" not in changed
+        lucky_start = [{"stage": "td", "validation": {"mean_auc": auc}} for auc in (0.9, 0.8)]
+        assert algorithm.recipe.best_epoch(lucky_start) is lucky_start[-1]
         assert learner.network.probe.weight.unflatten(1, (-1, 2, backbone.trained_channels)).any(-1).all()
 
 

@@ -1,5 +1,6 @@
 """The settings of a run that trains a classifier."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -24,6 +25,15 @@ class ClassifyRecipe(Recipe):
     classifier: ClassifierSettings = ClassifierSettings()
     priors: Stage = Stage()
     td: TemporalDifferenceStage = TemporalDifferenceStage()
+
+    @property
+    def fits_probe_last(self) -> bool:
+        """A pass of the backbone's frozen copy takes as long as an epoch, so it is made once."""
+        return bool(self.classifier.probe_share and self.backbone.fine_tune_size and not self.backbone.frozen)
+
+    def best_epoch(self, history: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+        """An epoch without the probe could win only by chance."""
+        return super().best_epoch(history[-1:] if self.fits_probe_last else history)
 
     def settings_for_agent(self, name: str) -> dict[str, Any]:
         return {"classifier.priors": list(dict.fromkeys([*self.classifier.priors, name]))}

@@ -22,12 +22,10 @@ class ClassifierLearner(RolloutLearner):
 
     def after_epoch(self, stage: str, epoch: int) -> None:
         """The probe learns from rewards, so it belongs to the RL stage."""
-        backbone = self.network.spec.backbone
-        # A pass of the frozen copy takes as long as an epoch.
-        if stage != "td" or (backbone.fine_tune_size and epoch < self.recipe.td.epochs - 1):
+        if stage != "td" or (self.recipe.fits_probe_last and epoch < self.recipe.td.epochs - 1):
             return
         super().after_epoch(stage, epoch)
-        if epoch == 0 and backbone.frozen:
+        if epoch == 0 and self.recipe.backbone.frozen:
             self.fit_probe()
 
 
