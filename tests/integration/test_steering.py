@@ -137,6 +137,11 @@ def test_negated_rewards_turn_the_agents_and_the_probe_round(many, tmp_path, pro
     assert result["validation"]["mean_auc"] < 0.3
 
 
+def test_with_rl_off_the_q_head_learns_nothing(many, tmp_path):
+    scores = trained_classifier(many, tmp_path, **{"td.td_weight": 0, "classifier.probe_share": 1})
+    assert (scores["mean_auc"] > 0.85, scores["q_mean_auc"]) == (True, 0.5)
+
+
 def test_rewards_decide_which_labels_are_called(many, tmp_path):
     trained_classifier(many, tmp_path, "stand_ins:Biased")
     never, costly, *_ = thoraxrl.evaluate(tmp_path, split="validation")["labels"].values()

@@ -44,7 +44,9 @@ def fit_probe(network: Any, task: Task[Any, Any], envs: EnvBatch, compute: Compu
     inputs, labels, rewards, folds = zip(*parts, strict=True)
     network.probe.fit(torch.cat(inputs), _joined(labels), torch.cat(folds))
     if isinstance(network, Classifier) and network.team.probe_rewards is not None:
-        network.team.probe_rewards.copy_(_mean_rewards(_joined(labels), _joined(rewards)))
+        means = _mean_rewards(_joined(labels), _joined(rewards))
+        # With RL off the probe has learnt the labels, and must add nothing to the Q head.
+        network.team.probe_rewards.copy_(means if task.recipe.td.td_weight else torch.full_like(means, 0.5))
 
 
 def _mean_rewards(labels: Tensor, rewards: Tensor) -> Tensor:
