@@ -251,10 +251,15 @@ def check(
     _answer("check", locals(), show.check)
 
 
+def _skip_last_collection() -> None:
+    """It takes a second for torch's modules. Triton, which training loads, would report them as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main(arguments: list[str] | None = None) -> None:
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
-    # Collecting torch's modules on the way out takes a second. Triton, which training loads, would report leaks.
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    atexit.register(_skip_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A report may hold letters that the terminal lacks.
     try:

@@ -111,8 +111,8 @@ class NetBenefit(RewardTerm):
     def __call__(self, pairs: ReportPairs) -> Scores:
         candidates, references = pairs.texts()
         written, wanted = (name_findings(self._labeller, side, ALL_FINDINGS) for side in (candidates, references))
-        benefit: Scores = (written * np.where(wanted, 1, -self._costs)).sum(1)
-        return benefit * self._labeller.reads(references)
+        benefit = (written & wanted).sum(1) - (written & ~wanted) @ self._costs
+        return np.where(self._labeller.reads(references), benefit, 0.0)
 
 
 class ReportReward:
