@@ -35,9 +35,10 @@ def test_a_model_gives_the_answers_that_it_gave(stored, run):
 @pytest.mark.parametrize("task", ["report", "classify"])
 def test_a_checkpoint_resumes_to_the_same_end(stored, task):
     thoraxrl.train(task, "data", out=task, resume=True)
-    # These two were stored with TD targets from features that had been standardised twice.
-    tolerance = 3e-3 if task == "classify" and stored["version"] in ("v2", "v3") else 1e-3
-    assert history(task)[-1]["train"] == pytest.approx(stored[task]["last_epoch"], abs=tolerance)
+    expected = stored[task]["last_epoch"]
+    if task == "classify" and stored["version"] in ("v2", "v3"):
+        expected["loss"] += 0.0019  # They were stored with TD targets from features that had been standardised twice.
+    assert history(task)[-1]["train"] == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_run_of_settings_version_1_resumes_with_the_words_that_it_counted(own, tmp_path):
