@@ -65,6 +65,12 @@ class TransformerSettings(Settings):
 
 class WriterSettings(TransformerSettings):
     name: str = Field("memory", description="The writer's network: the built-in `memory`, or a plug-in's name.")
+    grid: int | None = Field(
+        None,
+        ge=1,
+        description="The Transformer reads each view pooled to at most this many patches a side, which is quicker. The "
+        "findings are still read from `backbone.grid`.",
+    )
     encoder_layers: int = Field(3, ge=0, description="Transformer layers over the image patches.")
     decoder_layers: int = Field(3, ge=1, description="Transformer layers over the words.")
     memory_slots: int = Field(
@@ -82,6 +88,12 @@ class WriterSettings(TransformerSettings):
         False,
         description="Constrain decoding to sentences of the training reports that agree with the predicted findings "
         "and with each other.",
+    )
+    findings_within: int | None = Field(
+        None,
+        ge=0,
+        description="With `grounded` and `whole_sentences`, once a report has this many tokens, the findings that it "
+        "has not stated come next. Otherwise a rarely practised one may be put off until the report is full.",
     )
     options: dict[str, Any] = Field({}, description="Constructor arguments for a plug-in writer.")
 

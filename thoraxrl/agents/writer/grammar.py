@@ -23,6 +23,9 @@ class Grammar(nn.Module):
         super().__init__()
         vocabulary, self.max_tokens = Vocabulary(spec.vocabulary), spec.text.token_limit
         self.grounded = bool(spec.stated_as)
+        # Where each finding has several wordings, no room can be kept for them, so they come first.
+        within = spec.writer.findings_within if self.grounded else 0
+        self.findings_within = self.max_tokens if within is None else within
         sentences = sorted(spec.sentences, key=lambda each: each.text.split())
         words = [tuple(each.text.split()) for each in sentences]
         edges, runs, ends = dict[tuple[int, int], int](), [[0, 0]], [False]
@@ -94,9 +97,9 @@ class GrammarState:
         open_, unstated = self._open[rows] & ~closed, self._unstated[rows] * (1 - ended * grammar.asserts[sentences])
         stating = open_ & (unstated @ grammar.asserts.T > 0)
         must_state = stating.any(1, keepdim=True)
-        # Room is kept for the findings, or training would learn to fill the report until there is none. Where each
-        # has several wordings, they come first.
-        reserved = (stating * grammar.lengths).sum(1, keepdim=True) if grammar.grounded else must_state * self._room
+        # Room is kept for the findings, or training would learn to fill the report until there is none.
+        overdue = grammar.max_tokens - self._room >= grammar.findings_within
+        reserved = must_state * self._room if overdue else (stating * grammar.lengths).sum(1, keepdim=True)
         choices = torch.where(between, stating | open_ & (grammar.lengths + reserved < self._room), self._choices[rows])
         self._nodes[rows], self._open[rows], self._unstated[rows], self._choices[rows] = nodes, open_, unstated, choices
         self._room -= 1

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from thoraxrl.agents.backbones.backbone import Backbone
+from thoraxrl.agents.backbones.features import pooled
 from thoraxrl.agents.layers import (
     Context,
     CrossAttention,
@@ -79,8 +80,11 @@ class MemoryWriter(Writer):
         super().__init__(spec, backbone)
         settings = self.settings = spec.writer
         width, slots = settings.width, settings.memory_slots
+        self._side = settings.grid or max(backbone.rows, backbone.columns)
         self.projection = nn.Linear(backbone.channels, width)
-        self.patch_positions = learnable_embedding(backbone.rows, backbone.columns, width)
+        self.patch_positions = learnable_embedding(
+            min(backbone.rows, self._side), min(backbone.columns, self._side), width
+        )
         self.encoder = nn.ModuleList(EncoderLayer(settings) for _ in range(settings.encoder_layers))
         self.encoder_norm = nn.LayerNorm(width)
         self.embedding = nn.Embedding(len(spec.vocabulary), width)
@@ -97,7 +101,8 @@ class MemoryWriter(Writer):
         return self.encode_with(features, self.calls(features, self.spec.decoding))
 
     def encode_with(self, features: Views, findings: Tensor | None) -> list[Context]:
-        tokens, mask = features.holding(self.projection(features.data) + self.patch_positions).joined()
+        grid = pooled(features.data, self._side) if self.settings.grid else features.data
+        tokens, mask = features.holding(self.projection(grid) + self.patch_positions).joined()
         tokens = self.dropout(tokens)
         for layer in self.encoder:
             tokens = layer(tokens, mask)
