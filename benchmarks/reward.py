@@ -32,7 +32,7 @@ def _updates(setting: Setting) -> list[tuple[EnvBatch, list[dict], np.ndarray, n
 
 def ours(setting: Setting) -> Job:
     updates = _updates(setting)
-    return Job(lambda: [envs.play(tokens, lengths) for envs, _, tokens, lengths in updates])
+    return Job(lambda: [envs.play(tokens, lengths).returns for envs, _, tokens, lengths in updates])
 
 
 def nltk_and_rouge_score(setting: Setting) -> Job:

@@ -68,7 +68,7 @@ class Baseline:
         self.targets = torch.from_numpy(np.stack([info["target"] for info in infos])).to(self.device)
 
     def advantages(self, sampled: Any, greedy: Any) -> torch.Tensor:
-        rewards = self.envs.play(np.stack([sampled, greedy], axis=1), np.full((STUDIES, 2), TOKENS))
+        rewards = self.envs.play(np.stack([sampled, greedy], axis=1), np.full((STUDIES, 2), TOKENS)).returns
         return torch.tensor(rewards[:, 0] - rewards[:, 1], dtype=torch.float32, device=self.device)
 
     def plain_network(self) -> Any:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from thoraxrl.commands.demo import demo
     from thoraxrl.commands.download import download
     from thoraxrl.commands.evaluate import evaluate
+    from thoraxrl.commands.export import export
     from thoraxrl.commands.few_shot import few_shot
     from thoraxrl.commands.inspect import inspect
     from thoraxrl.commands.label import label
@@ -37,6 +38,7 @@ __all__ = [
     "download",
     "envs",
     "evaluate",
+    "export",
     "few_shot",
     "inspect",
     "label",

@@ -39,3 +39,7 @@ def first_few(items: Sequence[str], separator: str = ", ", limit: int = 5) -> st
     if len(items) > limit:
         shown.append(f"and {len(items) - limit} more")
     return separator.join(shown)
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]

@@ -4,6 +4,7 @@ import inspect
 import sys
 from annotationlib import Format
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,14 @@ from typing import Any
 from thoraxrl.errors import UserError, suggest
 
 BUILT_IN = {
+    "algorithms": {
+        "grpo": "thoraxrl.algorithms:Grpo",
+        "rloo": "thoraxrl.algorithms:Rloo",
+        "scst": "thoraxrl.algorithms:Scst",
+    },
+    "backbones": {},
     "environments": {},
+    "metrics": {},
     "labellers": {"rules": "thoraxrl.metrics.findings.rules:RuleLabeller"},
     "readers": {
         "r2gen": "thoraxrl.data.layouts.r2gen:R2GenReader",
@@ -35,7 +43,10 @@ BUILT_IN = {
         "rouge_l": "thoraxrl.envs.rewards:RougeL",
     },
     "priors": {"semantic": "thoraxrl.agents.priors:SemanticAgent", "visual": "thoraxrl.agents.priors:VisualAgent"},
-    "writers": {"memory": "thoraxrl.agents.writer.memory_writer:MemoryWriter"},
+    "writers": {
+        "language_model": "thoraxrl.agents.writer.language_model:LanguageModelWriter",
+        "memory": "thoraxrl.agents.writer.memory_writer:MemoryWriter",
+    },
 }
 
 
@@ -43,8 +54,7 @@ def installed(kind: str) -> dict[str, str]:
     return {point.name: point.value for point in entry_points(group=f"thoraxrl.{kind}")}
 
 
-def find(kind: str, name: str, base: type) -> Any:
-    """The subclass of `base` that `name` stands for. A stored model can name nothing else to be called."""
+def load(kind: str, name: str) -> Any:
     target = BUILT_IN[kind].get(name) or (name if ":" in name else installed(kind).get(name))
     if target is None:
         known = [*BUILT_IN[kind], *installed(kind)]
@@ -53,15 +63,27 @@ def find(kind: str, name: str, base: type) -> Any:
     if name not in BUILT_IN[kind]:
         search_working_directory()
     try:
-        found = EntryPoint(name, target, kind).load()
+        return EntryPoint(name, target, kind).load()
     except Exception as error:
         advice = " Only your script's own process knows it: move it to a module." * target.startswith("__main__:")
         raise UserError(f"'{name}' cannot be imported: {type(error).__name__}: {error}.{advice}") from error
+
+
+def find(kind: str, name: str, base: type) -> Any:
+    """The subclass of `base` that `name` stands for. A stored model can name nothing else to be called."""
+    found = load(kind, name)
     if not (isinstance(found, type) and issubclass(found, base)):
         raise UserError(f"'{name}' must be a subclass of {base.__module__}.{base.__name__}.")
     if inspect.isabstract(found):
         raise UserError(f"'{name}' must define {', '.join(sorted(vars(found)['__abstractmethods__']))}.")
     return found
+
+
+def extra_library(name: str, extra: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise UserError(f"This needs {name}: pip install 'thoraxrl[{extra}]' ({error}).") from None
 
 
 def search_working_directory() -> None:

@@ -45,7 +45,7 @@ def test_samples_and_their_gradient_see_the_same_policy(few):
         learner, keys = learner_of(algorithm), algorithm.epoch_batches()[0]
 
         def loss(stage):
-            return learner.rules[stage].loss(UpdateRequest(stage, 0, 1, keys, [None] * len(keys)))[0].item()
+            return next(learner.rules[stage].losses(UpdateRequest(stage, 0, 1, keys, [None] * len(keys))))[0].item()
 
         assert loss("policy_gradient") == loss("policy_gradient") != 0
         assert loss("cross_entropy") != loss("cross_entropy")

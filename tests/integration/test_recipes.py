@@ -91,9 +91,9 @@ def test_a_reference_teaches_only_where_it_agrees_with_the_calls(few):
     with open_algorithm(quick_recipe("report", few, **changes, policy_gradient=stage)) as algorithm:
         learner, keys = learner_of(algorithm), algorithm.epoch_batches()[0]
         rule = learner.rules["policy_gradient"]
-        with patch.object(rule, "weighted_nll_of", wraps=rule.weighted_nll_of) as loss:
-            rule.loss(UpdateRequest("policy_gradient", 1, 2, keys, [None] * len(keys)))
-        _, weights, _, calls = loss.call_args.args
+        with patch.object(rule, "loss_of", wraps=rule.loss_of) as loss:
+            next(rule.losses(UpdateRequest("policy_gradient", 1, 2, keys, [None] * len(keys))))
+        weights, calls = loss.call_args.args[0].weights, loss.call_args.args[0].calls
         agreed = (calls == learner.task.reference_findings(learner.envs.reset(keys)[1], learner.network)).all(1)
     assert 0 < agreed.sum() < len(agreed)
     assert weights[:, -1].tolist() == agreed.float().tolist()  # 4 samples, times 0.5, half faded

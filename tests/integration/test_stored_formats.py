@@ -38,7 +38,7 @@ def test_a_checkpoint_resumes_to_the_same_end(stored, task):
     expected = stored[task]["last_epoch"]
     if task == "classify" and stored["version"] in ("v2", "v3"):
         expected["loss"] += 0.0019  # They were stored with TD targets from features that had been standardised twice.
-    assert history(task)[-1]["train"] == pytest.approx(expected, abs=1e-3)
+    assert {name: history(task)[-1]["train"][name] for name in expected} == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_run_of_settings_version_1_resumes_with_the_words_that_it_counted(own, tmp_path):

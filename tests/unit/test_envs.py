@@ -90,7 +90,7 @@ def test_whole_reports_earn_what_their_steps_would_and_wrappers_are_obeyed(few):
     rewards = []
     for envs in (batched, wrapped):
         envs.reset([Key(seed) for seed in range(5)])
-        rewards.append(envs.play(tokens, lengths.clip(max=9)))
+        rewards.append(envs.play(tokens, lengths.clip(max=9)).returns)
     assert rewards[0].std() > 0
     assert 2 * rewards[0] == pytest.approx(rewards[1])
 
@@ -121,7 +121,7 @@ def test_features_are_computed_once_for_each_image_and_fingerprint(few):
     for fingerprint in ("one", "one", "other"):
         envs = FeatureEnvBatch(make, encode, fingerprint)
         observations, _ = envs.reset([Key(0, {"study": study}) for study in (0, 1, 1)])
-        features, counts = envs.observed(observations)
+        features, counts, _ = envs.observed(observations)
         assert counts == [2, 1, 1]
         assert np.array_equal(features[2, ..., 0] * 2, observations[1]["images"][0])
     assert encoded == [3, 3]

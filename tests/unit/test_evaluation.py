@@ -19,7 +19,7 @@ def test_label_scores_equal_scikit_learn_under_any_weights():
     targets, weights = random.integers(-1, 2, (200, 2)), random.integers(3, size=200)
     targets[:, 1] = 0
     probabilities = (0.7 * random.random((200, 2)) + 0.2 * (targets > 0)).round(1)
-    ours = LabelScores("ab", Predictions(probabilities, probabilities > 0.5, -probabilities), targets)(
+    ours = LabelScores("ab", [Predictions(probabilities, probabilities > 0.5, -probabilities)], targets)(
         weights[None] * 1.0
     )
     known = targets[:, 0] >= 0

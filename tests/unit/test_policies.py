@@ -7,18 +7,8 @@ import torch
 from thoraxrl.agents.views import Views
 from thoraxrl.policies.classify.exploration import choose_calls, epsilon_at
 from thoraxrl.policies.classify.losses import asymmetric_loss, temporal_difference_loss
-from thoraxrl.policies.report.losses import compute_advantages, normalise_advantages
 from thoraxrl.recipes.settings import AugmentSettings
 from thoraxrl.tasks.augment import augment
-
-
-def test_advantages():
-    rewards = np.array([[1.0, 2.0, 6.0]])
-    assert compute_advantages(rewards, "greedy").tolist() == [[-5, -4]]
-    assert compute_advantages(rewards, "leave_one_out").tolist() == [[-3, -1.5, 4.5]]
-    assert normalise_advantages(np.array([[-50.0, 50], [-1, 1], [0, 0]])) == pytest.approx(
-        np.array([[-1, 1], [-1, 1], [0, 0]]), abs=0.01
-    )
 
 
 def test_the_asymmetric_loss_is_the_papers():

@@ -17,7 +17,6 @@ from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer import Writer
 from thoraxrl.agents.writer.prefixes import Reports
 from thoraxrl.data.text import readable, sentences_of
-from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.metrics.findings.decided import name_findings
 from thoraxrl.metrics.findings.labeller import Labeller
 
@@ -33,7 +32,7 @@ def finding_maps(
     writer: Writer, pixels: Tensor, words: Sequence[str], labeller: Labeller
 ) -> list[tuple[str, np.ndarray]]:
     """Each sentence of a report that states a finding, and its map. The others have nothing to point at."""
-    sentences, vocabulary = list(sentences_of(words)), Vocabulary(writer.spec.vocabulary)
+    sentences, vocabulary = list(sentences_of(words)), writer.spec.make_vocabulary()
     if not sentences:
         return []
     named = name_findings(labeller, list(map(" ".join, sentences)), writer.spec.findings).any(1)
@@ -49,7 +48,7 @@ def sentence_maps(writer: Writer, pixels: Tensor, sentences: Sequence[Sequence[i
 
     A sentence that reports a called finding had no choice, so its map is that of the call.
     """
-    spec, vocabulary = writer.spec, Vocabulary(writer.spec.vocabulary)
+    spec, vocabulary = writer.spec, writer.spec.make_vocabulary()
     asserts = {s.text: s.asserts for s in spec.sentences} | {text: [name] for name, text in spec.stated_as.items()}
     named = [list(map(spec.findings.index, asserts.get(" ".join(vocabulary.decode(ids)), ()))) for ids in sentences]
     tokens = np.tile(np.concatenate(sentences), (STEPS, 1, 1))
@@ -70,11 +69,11 @@ def sentence_maps(writer: Writer, pixels: Tensor, sentences: Sequence[Sequence[i
 @torch.enable_grad()
 def _maps(network: Classifier | Writer, pixels: Tensor, scores: Callable[[Views], Tensor]) -> np.ndarray:
     with torch.no_grad():
-        features = network.backbone(Views(pixels, [len(pixels)])).data
+        features = (study := network.backbone(Views(pixels, [len(pixels)]))).data
     detail = features - features.mean((0, 1, 2))
     shares = (torch.arange(STEPS, device=pixels.device) + 0.5) / STEPS
     path = (features - shares.view(-1, 1, 1, 1, 1) * detail).requires_grad_()
-    outputs = scores(Views(path.flatten(0, 1), [len(pixels)] * STEPS))
+    outputs = scores(study.repeated(STEPS).holding(path.flatten(0, 1)))
     gradients = [torch.autograd.grad(output, path, retain_graph=True)[0].mean(0) for output in outputs]
     coarse = (torch.stack(gradients) * detail).sum(-1).relu()
     maps = F.interpolate(coarse, pixels.shape[-2:], mode="bicubic").relu()

@@ -1,7 +1,7 @@
 """A linear probe on regions of the image. With a few thousand studies, little else does as well."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,10 @@ from thoraxrl.metrics.calibration import Calibration
 REGIONS_A_SIDE = 3
 RIDGE = 6.0  # For inputs of unit length. From 4 to 12 it makes little difference, on NIH or on IU X-ray.
 FOLDS = 8
+# A few directions hold most of the variance and little of the disease. Whitening fully, at 0.5, lets in noise.
+WHITENING, WHITENING_FLOOR = 0.3, 0.05
+# Findings come together, so each label's score also takes this much of its correlation with the others' scores.
+SHARING = 0.7
 
 
 class RegionalProbe(nn.Module):
@@ -27,6 +31,7 @@ class RegionalProbe(nn.Module):
     def __init__(self, rows: int, columns: int, channels: int, labels: int, keeps_folds: bool = False) -> None:
         super().__init__()
         inputs = min(rows, REGIONS_A_SIDE) * min(columns, REGIONS_A_SIDE) * channels
+        self._channels = channels
         self.weight = nn.Buffer(torch.zeros(labels, inputs))
         self.bias = nn.Buffer(torch.zeros(labels))
         self.studies_seen = nn.Buffer(torch.zeros(labels))
@@ -45,13 +50,14 @@ class RegionalProbe(nn.Module):
 
     def fit(self, inputs: Tensor, labels: Tensor, folds: Tensor) -> None:
         """From `region_means`, and labels of 1, 0, or negative where unknown. An inherited fit is averaged in."""
-        spread, mean = torch.std_mean(inputs, dim=0, correction=0)
-        scale = 1 / (spread + 1e-3 * spread.mean() + 1e-8) / inputs.shape[1] ** 0.5
-        scaled, known = (inputs - mean) * scale, labels >= 0
-        duals, left_out = _ridge(scaled, ((labels > 0).float() - prevalence_of(labels)) * known, folds)
+        mean, known = inputs.mean(0), labels >= 0
+        scaled, unscale = _whitened((inputs - mean).unflatten(1, (-1, self._channels)))
+        targets = ((labels > 0).float() - prevalence_of(labels)) * known
+        duals, left_out = _ridge(scaled, targets, folds)
+        mixing = _mixing(targets, left_out, (labels > 0).any(0) & (labels == 0).any(0))
         # Calibrated on the studies that each fit left out, the probabilities hold for new ones.
-        slopes, offsets = _logistic(left_out, labels)
-        weights = slopes[:, None] * (duals.mT @ scaled) * scale
+        slopes, offsets = _logistic(left_out @ mixing, labels)
+        weights = slopes[:, None] * unscale((duals @ mixing).mT @ scaled)
         biases = offsets - weights @ mean
         self.studies_seen.add_(studies := known.sum(0).to(self.bias))
         share = studies / self.studies_seen.clamp(min=1)
@@ -64,6 +70,33 @@ class RegionalProbe(nn.Module):
 
 def folds_of(patients: Sequence[str]) -> Tensor:
     return torch.tensor([zlib.crc32(patient.encode()) % FOLDS for patient in patients])
+
+
+def _whitened(centred: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """Inputs [studies, regions, channels] as flat ones of unit length, and the way back for weights on those."""
+
+    def scale_of(values: Tensor) -> Tensor:
+        spread = values.square().mean(0).sqrt()
+        return 1 / (spread + 1e-3 * spread.mean() + 1e-8)
+
+    standard = centred * (first := scale_of(centred))
+    patches = standard.flatten(0, 1)
+    variances, axes = torch.linalg.eigh(patches.T @ patches / len(patches))
+    whitening = (axes * (variances.clamp(min=0) + WHITENING_FLOOR) ** -WHITENING) @ axes.T
+    white = standard @ whitening
+    second = scale_of(white) / first.numel() ** 0.5
+
+    def unscale(weights: Tensor) -> Tensor:
+        return ((weights.unflatten(-1, first.shape) * second) @ whitening * first).flatten(-2)
+
+    return white.mul_(second).flatten(1), unscale
+
+
+def _mixing(targets: Tensor, scores: Tensor, varies: Tensor) -> Tensor:
+    """[labels, labels]: from each label's own score to the shared ones."""
+    directions = F.normalize((targets - targets.mean(0)) * varies, dim=0)
+    mixing = (SHARING * directions.T @ directions).fill_diagonal_(1)
+    return mixing / (scores.std(0, correction=0)[:, None] + 1e-8)
 
 
 def _ridge(inputs: Tensor, targets: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:

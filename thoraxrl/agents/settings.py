@@ -6,6 +6,8 @@ from pydantic import Field, model_validator
 
 from thoraxrl.data.settings import TextSettings
 from thoraxrl.data.studies import CHEXPERT_FINDINGS
+from thoraxrl.data.subwords import SubwordVocabulary
+from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.settings import Settings
 
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -22,7 +24,9 @@ class ImageSettings(Settings):
 
 class BackboneSettings(Settings):
     name: str = Field(
-        "swin_tiny_patch4_window7_224.ms_in1k", description="The image encoder: any timm model, or `googlenet`."
+        "swin_tiny_patch4_window7_224.ms_in1k",
+        description="The image encoder: a timm model, `googlenet`, `hf-hub:NAME` or `local-dir:FOLDER` for timm's, "
+        "`transformers:NAME`, or a module of your own.",
     )
     pretrained: bool = Field(True, description="Start from timm's pretrained weights. If false, from random ones.")
     weights: str | None = Field(None, description="A file of pretrained weights, used in place of a download.")
@@ -44,10 +48,13 @@ class BackboneSettings(Settings):
     grid: int | None = Field(
         None, ge=1, description="Average-pool the feature map to at most this many patches a side."
     )
+    in_one_row: bool | None = Field(
+        None, description="Read a sequence of tokens as one row, for an encoder whose tokens are no grid of patches."
+    )
     standardise: bool = Field(
         False, description="Centre and scale the features, with statistics measured on training studies at the start."
     )
-    options: dict[str, Any] = Field({}, description="Further arguments for `timm.create_model`.")
+    options: dict[str, Any] = Field({}, description="Further arguments for the encoder, as for `timm.create_model`.")
 
 
 class TransformerSettings(Settings):
@@ -64,7 +71,7 @@ class TransformerSettings(Settings):
 
 
 class WriterSettings(TransformerSettings):
-    name: str = Field("memory", description="The writer's network: the built-in `memory`, or a plug-in's name.")
+    name: str = Field("memory", description="The writer's network: `memory`, `language_model` or a plug-in's name.")
     grid: int | None = Field(
         None,
         ge=1,
@@ -95,7 +102,7 @@ class WriterSettings(TransformerSettings):
         description="With `grounded` and `whole_sentences`, once a report has this many tokens, the findings that it "
         "has not stated come next. Otherwise a rarely practised one may be put off until the report is full.",
     )
-    options: dict[str, Any] = Field({}, description="Constructor arguments for a plug-in writer.")
+    options: dict[str, Any] = Field({}, description="Constructor arguments for `language_model` or a plug-in writer.")
 
 
 class DecodingSettings(Settings):
@@ -148,6 +155,18 @@ class ClassifierSettings(TransformerSettings):
         return self
 
 
+class Extra(Settings):
+    """A key of the observation beside the images. For numbers, the mean and spread of each, or of all together."""
+
+    shape: list[int] | None = None
+    mean: list[float] = Field([])
+    spread: list[float] = Field([])
+
+    @property
+    def is_text(self) -> bool:
+        return self.shape is None
+
+
 class ModelSpec(Settings):
     OUTPUTS: ClassVar[str]
     """The field that names the network's outputs."""
@@ -156,6 +175,9 @@ class ModelSpec(Settings):
 
     images: ImageSettings
     backbone: BackboneSettings
+    backbone_config: dict[str, Any] | None = None
+    """What a hub or a folder says of the backbone, so that it can be built without them."""
+    extras: dict[str, Extra] = Field({})
 
 
 class ClassifierSpec(ModelSpec):
@@ -163,6 +185,12 @@ class ClassifierSpec(ModelSpec):
 
     classifier: ClassifierSettings
     labels: list[str]
+    decisions: list[str] = Field([])
+    """Those of the `labels` that are choices within a study, and no finding."""
+
+    @property
+    def is_finding(self) -> list[bool]:
+        return [name not in self.decisions for name in self.labels]
 
 
 class GuideSpec(ClassifierSpec):
@@ -179,6 +207,14 @@ class AllowedSentence(Settings):
     """A report has one sentence at most on each."""
 
 
+class PretrainedText(Settings):
+    """All that a language model needs beside its weights."""
+
+    config: dict[str, Any]
+    tokenizer: str
+    end_token: int
+
+
 class WriterSpec(ModelSpec):
     OUTPUTS = "vocabulary"
 
@@ -192,3 +228,9 @@ class WriterSpec(ModelSpec):
     """Those that it decides on, if it calls findings."""
     stated_as: dict[str, str] = Field({})
     """The sentence for each finding. Only a grounded writer has them."""
+    pretrained: PretrainedText | None = None
+
+    def make_vocabulary(self) -> Vocabulary:
+        if self.pretrained is None:
+            return Vocabulary(self.vocabulary)
+        return SubwordVocabulary(self.vocabulary, self.pretrained.tokenizer, self.text.protocol)

@@ -1,7 +1,9 @@
 """A batch of studies, each with its own number of views."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,17 +20,27 @@ class Views:
 
     data: Tensor  # pixels [views, size, size] from 0 to 255, or features [views, height, width, channels]
     counts: list[int]
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    """The observation's further keys: a list of strings, or a tensor [studies, ...]."""
+
+    @staticmethod
+    def concatenate(several: Sequence[Views]) -> Views:
+        def joined(parts: list[Any]) -> Any:
+            return torch.cat(parts) if isinstance(parts[0], Tensor) else list(chain(*parts))
+
+        extras = {name: joined([each.extras[name] for each in several]) for name in several[0].extras}
+        return Views(joined([each.data for each in several]), joined([each.counts for each in several]), extras)
 
     @property
     def are_pixels(self) -> bool:
         return self.data.ndim == 3
 
     def holding(self, data: Tensor) -> Views:
-        return Views(data, self.counts)
+        return Views(data, self.counts, self.extras)
 
     def repeated(self, times: int) -> Views:
         """All the studies, then all of them again."""
-        return Views(torch.cat([self.data] * times), self.counts * times)
+        return Views.concatenate([self] * times)
 
     def joined(self) -> Patches:
         """Each study's patches in one sequence, view after view."""

@@ -46,6 +46,7 @@ Protocol = Annotated[
     Literal["default", "published"] | None, Option(help="How reports are cleaned. By default as in training.")
 ]
 Meteor = Annotated[bool, Option(help="Add the Java METEOR 1.5, where it is installed.")]
+Labeller = Annotated[str, Option(help="Ours, an entry point or module:Name.")]
 Csv = Annotated[bool, Option("--csv", help="Print a CSV table.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 
@@ -148,7 +149,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a trained model beside a constant answer and shuffled images."""
-    _answer("evaluate", locals(), show.evaluation)
+    _answer("evaluate", locals(), show.scores)
 
 
 @app.command()
@@ -181,7 +182,7 @@ def predict(
 def label(
     table: Annotated[Path, Argument(help="A table with a column of reports.")],
     column: Annotated[str | None, Option(help="That column, if it is not called report.")] = None,
-    labeller: Annotated[str, Option(help="Ours, an entry point or module:Name.")] = "rules",
+    labeller: Labeller = "rules",
     as_csv: Csv = False,
     as_json: Json = False,
 ) -> None:
@@ -229,19 +230,37 @@ def download(
 
 @app.command()
 def score(
-    predictions: Annotated[Path, Argument(help="A table with id and report, COCO's JSON, or one report a line.")],
-    references: Annotated[Path, Argument(help="The same, with the true reports.")],
+    predictions: Annotated[
+        Path,
+        Argument(help="A table with id and report or with id and probabilities, COCO's JSON, or one report a line."),
+    ],
+    references: Annotated[Path, Argument(help="The same, with the true reports or labels.")],
     as_is: Annotated[bool, Option("--as-is", help="Split on white space and clean nothing.")] = False,
     meteor_1_5: Meteor = True,
+    labeller: Labeller = "rules",
+    metrics: Annotated[list[str] | None, Option("--metric", help="A plug-in metric. May be repeated.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Score reports against references."""
-    _answer("score", locals(), show.metrics)
+    """Score any system's reports or probabilities, with intervals and controls."""
+    _answer("score", locals(), show.scores)
+
+
+@app.command()
+def export(
+    run: Run,
+    out: Annotated[Path | None, Option(help="A new file. By default model.onnx in the run folder.")] = None,
+    views: Annotated[int, Option(help="How many images each study has.")] = 1,
+    as_json: Json = False,
+) -> None:
+    """Write a classifier as ONNX, with its preprocessing."""
+    _answer("export", locals(), show.export)
 
 
 @app.command()
 def check(
-    kind: Annotated[str, Argument(help="environment, reward, prior, writer, reader or labeller.")],
+    kind: Annotated[
+        str, Argument(help="environment, reward, metric, algorithm, backbone, prior, writer, reader or labeller.")
+    ],
     name: Annotated[str, Argument(help="An entry point or module:Name.")],
     data: OptionalData = None,
     set: Set = None,

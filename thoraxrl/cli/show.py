@@ -81,17 +81,17 @@ def search(result: Result) -> None:
     line(f"\nbest.yaml, results.csv, results.png and report.html are in {result['out']}")
 
 
-def evaluation(result: Result) -> None:
+def scores(result: Result) -> None:
     for each in evaluation_tables(result):
         show_table(each)
     if unshared := result.get("labels_not_in_data"):
         line(f"\nNot scored, because the data lacks them: {', '.join(unshared)}")
-    if not result["rl_gain"]:
+    if not result.get("rl_gain", True):
         line(f"\n{NO_RL_GAIN}")
     if "constant_report" in result:
         line(f"\nThe constant report: {result['constant_report']}")
     line(f"\n{result['verdict']}")
-    if result["folder"]:
+    if result.get("folder"):
         line(f"The predictions, the scores and report.html are in {result['folder']}")
 
 
@@ -105,6 +105,10 @@ def few_shot(result: Result) -> None:
 
 def cost(rows: Sequence[Result]) -> None:
     show_table(cost_table(rows))
+
+
+def export(result: Result) -> None:
+    line(f"Wrote {result['file']}. onnxruntime's probabilities are within {result['largest_difference']:.0e} of ours.")
 
 
 def download(result: Result) -> None:

@@ -1,31 +1,40 @@
 """`thoraxrl check`: try a plug-in on phantoms, and say what is wrong with it."""
 
+import tempfile
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.utils.env_checker import check_env
 
-from thoraxrl.agents.compute import Compute
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer.prefixes import Reports
-from thoraxrl.data.phantoms import built_in_phantoms
+from thoraxrl.commands.load import load
+from thoraxrl.data.phantoms import built_in_phantoms, draw_frontal
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.settings import DataSettings
+from thoraxrl.data.studies import SPLITS
 from thoraxrl.envs.batch import EnvBatch, Key
-from thoraxrl.envs.contract import check_steady_rewards
+from thoraxrl.envs.contract import check_episodes, check_steady_rewards
 from thoraxrl.errors import UserError, cause_of, first_few, suggest
+from thoraxrl.evaluation.split import predict_split
 from thoraxrl.files import PathLike
+from thoraxrl.functions import LABEL_OUTPUTS, find_function, parameter_names
 from thoraxrl.metrics.findings.labeller import make_labeller
-from thoraxrl.progress import warn
+from thoraxrl.progress import console, warn
+from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.registry import TASKS, default_task, definition
-from thoraxrl.runs.config import Overrides, make_recipe, parse_overrides
+from thoraxrl.runs.config import Overrides, layered, make_recipe, parse_overrides
+from thoraxrl.runs.loop import train_with_recovery
+from thoraxrl.storage.run_folder import RunFolder
 from thoraxrl.tasks.task import Task, task_of
 
 VIEW_COUNTS = [2, 1, 1]
 TOLERANCE = 1e-3
+STUDIES = 32
 
 Trial = Callable[[str, dict[str, Any]], Task[Any, Any]]
 
@@ -49,18 +58,38 @@ def check(kind: str, name: str, data: PathLike | None = None, *, set: Overrides 
     return {"kind": kind, "name": name, "problems": []}
 
 
-@torch.no_grad()
 def _check_environment(name: str, trial: Trial) -> None:
     task = _task_of_environment(name, trial)
     spec = task.checked_spec()
-    with task.env_maker("validation", spec).for_scoring() as env, warnings.catch_warnings(action="ignore"):
-        check_steady_rewards(env)
-        check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
-    # Whole episodes, as validation plays them.
-    network = definition(task.recipe.task).network(spec, load_pretrained=False)
-    with EnvBatch(task.env_maker("validation", spec).for_scoring) as envs:
-        task.run_policy(network, envs, task.evaluation_batches(envs, "validation")[:1], Compute.choose("cpu"))
+    for split in SPLITS:
+        with task.env_maker(split, spec).for_scoring() as env, torch.no_grad():
+            check_episodes(env)
+            if split == "validation":
+                check_steady_rewards(env)
+                with warnings.catch_warnings(action="ignore"):
+                    check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
+    _rehearse(task.recipe)
     warn(*task.warnings(spec))
+
+
+def _check_by_rehearsal(settings: Callable[[str], dict[str, Any]], name: str, trial: Trial) -> None:
+    _rehearse(trial("report", settings(name)).recipe)
+
+
+def _check_metric(name: str, trial: Trial) -> None:
+    is_for_labels = not LABEL_OUTPUTS.isdisjoint(parameter_names(find_function("metrics", name)))
+    _rehearse(trial("classify" if is_for_labels else "report", {"metrics": [name]}).recipe)
+
+
+def _rehearse(recipe: Recipe) -> None:
+    """Train for one short epoch of each stage, evaluate and predict."""
+    brief = {f"{stage}.epochs": min(1, recipe.stage(stage).epochs) for stage in recipe.STAGES}
+    brief |= {"data.limit": STUDIES, "env.episodes_per_epoch": STUDIES, "env.validation_episodes": STUDIES}
+    with tempfile.TemporaryDirectory() as folder, console.capture():
+        run = RunFolder(folder)
+        train_with_recovery(layered(recipe.task, recipe.model_dump(), brief), run)
+        predict_split(folder, None, "test", None, None).evaluation().summary(with_meteor_1_5=False)
+        load(folder).predict(draw_frontal([], np.random.default_rng(0)), run.path / "maps", any_image=True)
 
 
 def _task_of_environment(name: str, trial: Trial) -> Task[Any, Any]:
@@ -85,8 +114,8 @@ def _check_reward(name: str, trial: Trial) -> None:
         tokens = np.stack([info["target"] for info in infos]).clip(min=0)[:, None]
         lengths = np.array([[(infos[0]["target"] >= 0).sum()], [1], [3], [tokens.shape[-1]]])
         tokens[1], tokens[3] = 0, 2  # Beside a perfect report: an empty one, a short one and one that never ends.
-        together = envs.play(tokens, lengths)
-        if not np.allclose(together[:1], envs.play(tokens[:1], lengths[:1])):
+        together = envs.play(tokens, lengths).returns
+        if not np.allclose(together[:1], envs.play(tokens[:1], lengths[:1]).returns):
             raise UserError(f"The reward '{name}' must give a pair the same score each time, whatever its batch.")
 
 
@@ -152,9 +181,12 @@ def _require_gradients(name: str, outputs: torch.Tensor, module: torch.nn.Module
         raise UserError(f"'{name}': these weights get no gradient, so they would never learn: {first_few(idle)}.")
 
 
-CHECKS = {
+CHECKS: dict[str, Callable[[str, Trial], None]] = {
     "environment": _check_environment,
     "reward": _check_reward,
+    "metric": _check_metric,
+    "algorithm": partial(_check_by_rehearsal, lambda name: {"policy_gradient.algorithm": name}),
+    "backbone": partial(_check_by_rehearsal, lambda name: {"backbone.name": name}),
     "prior": _check_prior,
     "writer": _check_writer,
     "reader": _check_reader,

@@ -9,5 +9,5 @@ from thoraxrl.prediction.predictors import Answer
 def predict(
     run: PathLike, images: Inputs, *, heat_maps: PathLike | None = None, any_image: bool = False
 ) -> list[Answer]:
-    """One answer for each study in some files, folders or tables."""
+    """One answer for each study in some files, folders, tables, arrays or Pillow images."""
     return load(run).predict(images, heat_maps, any_image=any_image)

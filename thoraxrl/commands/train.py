@@ -1,5 +1,6 @@
 """`thoraxrl train`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from thoraxrl.errors import TrainingError
@@ -24,8 +25,13 @@ def train(
     address: str | None = None,
     learners: int | None = None,
     gpus_per_learner: float | None = None,
+    callbacks: Sequence[Any] = (),
 ) -> dict[str, Any]:
-    """Train a report writer or a classifier into the folder `out`, and return its best epoch."""
+    """Train a report writer or a classifier into the folder `out`, and return its best epoch.
+
+    Each of the `callbacks` is a function of an epoch's entry in the history, one of Tune's `LoggerCallback`s such as
+    `MLflowLoggerCallback`, or a subclass of `RLlibCallback`.
+    """
     run = RunFolder(out)
     overrides = parse_overrides(set) | placement_flags(data, address, learners, gpus_per_learner)
     flags = {"seed": seed, "env.id": env, "init_from.run": init_from and str(init_from)}
@@ -45,7 +51,7 @@ def train(
 
         try:
             history = run.read_history()
-            result = train_with_recovery(recipe, run)
+            result = train_with_recovery(recipe, run, callbacks)
             if run.read_history() != history or not (run.path / PAGE).exists():  # An evaluation's page is kept.
                 write_run_page(run)
             return result

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,38 @@ WHITE_IS_ZERO = 0
 LOW_BYTES = {"RGB;16B": ("RGB;16L", [0, 1, 2]), "RGBA;16B": ("RGBA;16L", [0, 1, 2]), "LA;16B": ("RGBA", [1, 1, 1])}
 THUMBNAIL = 64
 COLOURFUL = 3  # in levels of chroma, of 255
+
+
+class InMemory(str):
+    """An array or a Pillow image. It goes by its name wherever a file's path does."""
+
+    picture: Any
+
+    def __new__(cls, name: str, picture: Any) -> Self:
+        named = super().__new__(cls, name)
+        named.picture = picture
+        return named
+
+    def open(self) -> Image.Image:
+        """It is read as the same pixels in a file would be."""
+        if isinstance(picture := self.picture, Image.Image):
+            file = getattr(picture, "filename", "")
+            # Until its pixels are loaded it is still its file, which alone holds 16-bit colour and a TIFF's tags.
+            if file and getattr(picture, "tile", None) and picture.tell() == 0 and (unread := _open(file)):
+                if (unread.size, unread.mode) == (picture.size, picture.mode):
+                    return unread
+                unread.close()
+            return picture.copy()
+        pixels = np.asarray(picture)
+        if pixels.ndim == 3 and pixels.shape[0] in (1, 3) and pixels.shape[2] > 4:  # PyTorch has the channels first.
+            pixels = np.moveaxis(pixels, 0, 2)
+        if pixels.shape[2:] not in ((), (1,), (3,), (4,)) or pixels.ndim < 2 or not pixels.size:
+            raise ValueError(f"its shape is {pixels.shape}, and one image is [rows, columns], perhaps with channels")
+        if pixels.dtype.kind not in "uif" or pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
+            raise ValueError(f"it must hold numbers, and at most {MAX_PIXELS:,} pixels")
+        if pixels.dtype == np.uint8:
+            return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+        return Image.fromarray(stretched(luminance(pixels) if pixels.ndim == 3 else pixels))
 
 
 def decode_images(paths: Sequence[str], size: int) -> NDArray[np.uint8]:
@@ -95,6 +128,8 @@ def quick_fault(path: str) -> str | None:
 
 def _open(path: str) -> Image.Image | None:
     """None for what Pillow cannot read in full. Some DICOM files start with a TIFF header, which skips the window."""
+    if isinstance(path, InMemory):
+        return path.open()
     if dicom.has_preamble(path):
         return None
     try:

@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from thoraxrl import plugins
+from thoraxrl.data.context import with_context
 from thoraxrl.data.layouts.reader import Reader
 from thoraxrl.data.layouts.table import TableReader
 from thoraxrl.data.leaks import shared_images, shared_patients
 from thoraxrl.data.settings import DataSettings
-from thoraxrl.data.splits import as_one_split, complete_splits, limited
+from thoraxrl.data.splits import as_one_split, complete_splits, limited, with_fold
 from thoraxrl.data.studies import SPLITS, Dataset, Problem
 from thoraxrl.errors import UserError, first_few, suggest
 from thoraxrl.files import PathLike
@@ -39,10 +40,11 @@ def read_dataset(path: PathLike, settings: DataSettings | None = None, whole_as:
         if whole_as and dataset.given_splits <= {"train"}:
             dataset = as_one_split(dataset, whole_as)
         else:
-            dataset = _with_leaks(complete_splits(dataset, settings))
+            dataset = _with_leaks(with_fold(complete_splits(dataset, settings), settings))
         if not (dataset.studies or dataset.problems or dataset.gaps):
             raise UserError(f"{dataset.source} lists no studies.")
-        return replace(_with_labels(limited(dataset, settings), settings), skip_problems=settings.skip_problems)
+        dataset = limited(with_context(dataset, settings), settings)
+        return replace(_with_labels(dataset, settings), skip_problems=settings.skip_problems)
 
 
 @contextmanager

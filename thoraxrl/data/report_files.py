@@ -4,7 +4,8 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from thoraxrl.data.layouts.columns import USUAL_NAMES, holds_a_section
 from thoraxrl.data.limits import MAX_CHARACTERS, MAX_WORDS, is_too_long
 from thoraxrl.data.sections import Sections, split_sections
 from thoraxrl.data.studies import name_key
-from thoraxrl.data.tables import DELIMITERS, NoHeaderError, read_columns, read_table
+from thoraxrl.data.tables import DELIMITERS, NoHeaderError, read_table
 from thoraxrl.errors import UserError, first_few
 from thoraxrl.files import read_text
 
@@ -33,13 +34,17 @@ class Report(NamedTuple):
     id: str | None
     """None in a file that has no ids."""
     text: str
+    cells: Mapping[str, str] = {}
 
 
 def reports_to_score(path: Path) -> list[Report]:
     if path.suffix.lower() == ".json":
         return _checked(path, list(_coco(path)))
     try:
-        return _checked(path, [Report(f"line {line}", *cells) for line, cells in read_columns(path, ("id", "report"))])
+        table = read_table(path, lambda names: {"id", "report"} <= {*names}, "the columns 'id', 'report'")
+        rows = zip(table.columns("id", "report"), table.rows, strict=True)
+        cells = partial(zip, table.header, strict=True)
+        return _checked(path, [Report(f"line {n}", id, text, dict(cells(row.cells))) for (n, (id, text)), row in rows])
     except NoHeaderError as error:
         if path.suffix.lower() in (".xlsx", ".jsonl", ".ndjson") or _is_a_table(text := read_text(path)):
             raise UserError(f"{error} A file with no header must hold one report a line, and nothing else.") from None

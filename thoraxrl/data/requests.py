@@ -1,13 +1,14 @@
 """The studies that `predict` is asked about: files, folders or tables."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from thoraxrl.data import dicom, tables
 from thoraxrl.data.cells import view_name
 from thoraxrl.data.finder import IMAGE_SUFFIXES, walk
+from thoraxrl.data.images import InMemory
 from thoraxrl.data.layouts.table import ImageTable
 from thoraxrl.data.limits import MAX_VIEWS
 from thoraxrl.errors import UserError, first_few
@@ -22,17 +23,20 @@ class Request(NamedTuple):
     views: tuple[str, ...] = ()
     """The position of each image, where a header or the table says."""
     problem: str | None = None
+    columns: Mapping[str, Any] = {}
 
 
-def find_requests(paths: Sequence[Path], files_are_views: bool) -> list[Request]:
+def find_requests(paths: Sequence[Path | InMemory], files_are_views: bool) -> list[Request]:
     """With `files_are_views`, DICOM files are studies by their headers, and other files by folder or all as one."""
     if not paths:
         raise UserError("Name at least one image, folder or table.")
     found: list[Request | _File] = []
-    for path in (each.expanduser() for each in paths):
-        if not path.exists():
+    for path in paths:
+        if isinstance(path, InMemory):
+            found.append(_File(path, "", None, False))
+        elif not (path := path.expanduser()).exists():
             raise UserError(f"{path} does not exist.")
-        if path.is_dir():
+        elif path.is_dir():
             found += _in_folder(path)
         elif path.name.lower().endswith(tables.SUFFIXES):
             found += _in_table(path)
@@ -110,7 +114,7 @@ def _in_folder(root: Path) -> list[_File]:
 
 def _in_table(path: Path) -> list[Request]:
     dataset = ImageTable().read(path.absolute())
-    requests = [Request(study.images, study.id, study.views) for study in dataset.studies]
+    requests = [Request(study.images, study.id, study.views, None, study.columns) for study in dataset.studies]
     for problem in reversed([each for each in dataset.problems if each.need is None]):
         images, id = (problem.study.images, problem.study.id) if problem.study else ((), path.name)
         requests.insert(problem.position, Request(images, id, problem=problem.message))

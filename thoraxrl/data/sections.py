@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
-Kind = Literal["findings", "impression", "both", "title", "other", "unheaded"]
+Kind = Literal["findings", "impression", "both", "title", "other", "indication", "unheaded"]
 
 _FINDINGS = r"(?:radiographic |chest )?findings?|report|description|interpretation|hallazgos|befund|achados"
 _IMPRESSION = r"(?:final )?(?:impressions?|conclusions?)|imp|opinion|summary|(?:conclu|impre)si\u00f3n|beurteilung"
@@ -31,6 +32,7 @@ HEADING = re.compile(
     r")(?: ?\( ?s ?\))?(?: ?:| - | ?(?=\n)(?(title)(?!))(?<![^\n]{40}))",
     re.IGNORECASE | re.MULTILINE,
 )
+INDICATION = re.compile(r"indi[ck]a|history|hx|reason|clini|condition|symptom|complaint|frage|anamn|motivo", re.I)
 MAY_HOLD_HEADINGS = re.compile(r"^(?:.{3,40}\n|.*(?::| - ))", re.MULTILINE)
 SUB_HEADING = re.compile(r"^[ \t]*[A-Z][A-Za-z ,/()&-]{2,40}:", re.MULTILINE)
 PARAGRAPH_END, LINE_END, SENTENCE_END = map(
@@ -74,7 +76,13 @@ def split_sections(report: str) -> Sections:
 
 def observed_text(report: str) -> str:
     """The report without its indication, history, technique, comparison and recommendations."""
-    return "\n\n".join(text for kind, text in _parts(report) if kind != "other")
+    return "\n\n".join(text for kind, text in _parts(report) if kind not in ("other", "indication"))
+
+
+def indication_of(report: str) -> str:
+    """What stands under its headings for the indication and the history, and before anything that was seen."""
+    before = takewhile(lambda part: part[0] not in ("findings", "impression", "both"), _parts(report))
+    return " ".join(" ".join(text for kind, text in before if kind == "indication").split())
 
 
 def _parts(report: str) -> Iterator[tuple[Kind, str]]:
@@ -96,7 +104,10 @@ def _parts(report: str) -> Iterator[tuple[Kind, str]]:
             yield section or kind, body
         else:
             end = _end_of_other(text[start:stop].lower(), body, section, following.kind if following else None)
-            yield from (("other", body[:end]), (section or "unheaded", body[end:]))
+            yield from (
+                ("indication" if INDICATION.search(text, start, stop) else "other", body[:end]),
+                (section or "unheaded", body[end:]),
+            )
 
 
 def _headings(text: str) -> Iterator[_Heading]:

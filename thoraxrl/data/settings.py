@@ -26,6 +26,9 @@ Role = Literal[
     "sex",
     "age",
     "reader",
+    "indication",
+    "earlier_report",
+    "date",
 ]
 
 
@@ -45,6 +48,9 @@ class DataSettings(Settings):
     sections: Literal["findings", "impression", "both"] = Field(
         "findings", description="Which sections of each report to learn and score."
     )
+    context: list[Literal["indication", "earlier_report"]] = Field(
+        [], description="What the agents may read beside the images: `indication`, `earlier_report` or both."
+    )
     views: ViewChoice = Field("all", description="Which of a study's images to use. Frontal views are ordered first.")
     skip_problems: bool = Field(
         False, description="Leave out studies with problems, such as a missing image, instead of stopping."
@@ -57,6 +63,13 @@ class DataSettings(Settings):
     )
     test_fraction: float = Field(
         0.2, ge=0, lt=1, description="Fraction of the patients held out for testing, if the data has no such split."
+    )
+    folds: int = Field(5, ge=2, description="With `data.fold`, the number of folds.")
+    fold: int | None = Field(
+        None,
+        ge=0,
+        description="For cross-validation: divide the training and validation patients into `data.folds`, and "
+        "validate on this one, counted from 0. The test split stays as it is.",
     )
     split_seed: int = Field(0, ge=0, description="Seeds the choice of held-out patients, independently of `seed`.")
     limit: int | None = Field(None, ge=1, description="Use at most this many studies of each split.")
@@ -84,6 +97,8 @@ class DataSettings(Settings):
     def _is_a_part(self) -> Self:
         if not 0 <= self.part[0] < self.part[1] <= 1:
             raise ValueError("part is [from, to], rising, between 0 and 1")
+        if self.fold is not None and self.fold >= self.folds:
+            raise ValueError(f"there are {self.folds} folds, so fold runs from 0 to {self.folds - 1}")
         return self
 
 

@@ -18,6 +18,19 @@ def complete_splits(dataset: Dataset, settings: DataSettings) -> Dataset:
     return replace(dataset, studies=studies)
 
 
+def with_fold(dataset: Dataset, settings: DataSettings) -> Dataset:
+    """Each patient who is not held out for testing is validated in exactly one fold."""
+    if settings.fold is None:
+        return dataset
+    patients = _shuffled({each.patient for each in dataset.studies if each.split != "test"}, f"{settings.split_seed}")
+    held_out = set(patients[settings.fold :: settings.folds])
+    studies = (
+        study if study.split == "test" else study._replace(split="validation" if study.patient in held_out else "train")
+        for study in dataset.studies
+    )
+    return replace(dataset, studies=tuple(studies))
+
+
 def as_one_split(dataset: Dataset, split: str) -> Dataset:
     return replace(
         dataset,

@@ -77,6 +77,15 @@ class Study(NamedTuple):
     boxes: tuple[Box, ...] = ()
     views: tuple[str, ...] = ()
     """The position of each image, where the data says."""
+    columns: Mapping[str, Any] = {}
+    """The other cells of its row, by their columns' names."""
+    context: Mapping[str, str] = {}
+    """What `data.context` lets the agents read."""
+
+    def row(self) -> dict[str, Any]:
+        """What a reward or a metric may ask for."""
+        known = {"sex": self.sex, "age": self.age, "view": self.view, "labels": self.labels}
+        return {**known, **self.columns, **self.context, "study": self.id, "patient": self.patient}
 
     def groups(self) -> Iterator[tuple[str, str]]:
         band = "" if self.age is None else next((name for limit, name in AGE_BANDS if self.age < limit), "")
@@ -123,6 +132,10 @@ class Dataset:
     @cached_property
     def max_views(self) -> int:
         return max(len(study.images) for study in self.studies)
+
+    @property
+    def context_names(self) -> list[str]:
+        return list(self.studies[0].context) if self.studies else []
 
     def split(self, name: str, needing: Need | None = None) -> tuple[Study, ...]:
         """The studies of one split, or a UserError if it is empty or has problems."""

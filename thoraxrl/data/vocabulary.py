@@ -1,15 +1,15 @@
 """The words that a report writer knows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
-from thoraxrl.data.text import UNKNOWN_WORD
+from thoraxrl.data.text import UNKNOWN_WORD, readable
 
 END, UNKNOWN = 0, 1
 SPECIAL_WORDS = ("<end>", UNKNOWN_WORD)
 
 
-class Vocabulary:
+class Vocabulary(Sequence[str]):
     """Words by id. Id 0 ends a report (and starts and pads one); id 1 stands for any other word."""
 
     def __init__(self, words: Sequence[str]) -> None:
@@ -24,6 +24,9 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.words)
 
+    def __getitem__(self, id: Any) -> Any:
+        return self.words[id]
+
     def encode(self, words: Iterable[str]) -> list[int]:
         return [self._ids.get(word, UNKNOWN) for word in words]
 
@@ -35,3 +38,6 @@ class Vocabulary:
                 break
             words.append(self.words[id])
         return words
+
+    def text(self, ids: Iterable[int]) -> str:
+        return readable(self.decode(ids))

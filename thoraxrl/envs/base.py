@@ -13,9 +13,10 @@ from thoraxrl.data.cache import split_pixels
 from thoraxrl.data.phantoms import built_in_phantoms
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.studies import Dataset, Need
+from thoraxrl.envs.extras import FreeText
 from thoraxrl.files import PathLike
 
-Observation = dict[str, np.ndarray]
+Observation = dict[str, Any]
 Info = dict[str, Any]
 
 PICTURE_SIZE = 256
@@ -77,7 +78,11 @@ class StudyEnv(gymnasium.Env[Observation, Any], ABC):
         pixels = self._pixels[study]
         images = np.zeros(self._shape, np.uint8)
         images[: len(pixels)] = pixels
-        return {"images": images, "views": (np.arange(len(images)) < len(pixels)).astype(np.int8)}
+        views = (np.arange(len(images)) < len(pixels)).astype(np.int8)
+        return {"images": images, "views": views, **self.studies[study].context}
+
+    def _study_spaces(self) -> dict[str, spaces.Space]:
+        return view_spaces(*self._shape[:2]) | {name: FreeText() for name in self.dataset.context_names}
 
     def _identity(self) -> Info:
         study = self.studies[self._study]

@@ -4,6 +4,7 @@ Gymnasium's vector environments give every copy the same options and restart tho
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
@@ -13,6 +14,7 @@ import gymnasium
 import numpy as np
 
 from thoraxrl.envs.base import Info, Observation
+from thoraxrl.envs.extras import Extras, extras_of
 from thoraxrl.errors import TrainingError, UserError
 from thoraxrl.metrics.tokens import Scores, Texts
 
@@ -28,6 +30,13 @@ class Observed(NamedTuple):
     views: np.ndarray
     """Every view of every study, in order: uint8 pixels, or cached features."""
     view_counts: list[int]
+    extras: Extras
+
+
+class Played(NamedTuple):
+    returns: Scores
+    terms: dict[str, Scores]
+    """The part of the returns that the environment says each term of its reward gave, before any weight."""
 
 
 class StepResult(NamedTuple):
@@ -102,20 +111,21 @@ class EnvBatch:
                 self._finish(row, len(self._rewards[row]), sum(self._rewards[row]))
         return results
 
-    def play(self, tokens: np.ndarray, lengths: np.ndarray) -> Scores:
-        """The returns `[episodes, tries]` of whole action sequences `[episodes, tries, steps]`."""
+    def play(self, tokens: np.ndarray, lengths: np.ndarray) -> Played:
+        """What whole action sequences `[episodes, tries, steps]` earn, as `[episodes, tries]`."""
         episodes, tries, steps = tokens.shape
-        places = list(np.ndindex(episodes, tries))
-        # A subclass or a wrapper may have changed `step`, so only a class's own `play` can stand in for it.
-        if "play" in vars(kind := type(self.env)):
+        places, taken = list(np.ndindex(episodes, tries)), lengths.ravel().tolist()
+        if play := _batched_play(type(self.env)):
             reports = Texts.from_padded(tokens.reshape(-1, steps), lengths.ravel())
-            earned = getattr(kind, "play")([self._envs[row] for row, _ in places], reports)  # noqa: B009
-            played = list(zip(lengths.ravel().tolist(), map(self._finite, earned), strict=True))
+            returns, terms = play([self._envs[row] for row, _ in places], reports)
         else:
-            played = [self._step_through(row, tokens[row, n, : lengths[row, n]]) for row, n in places]
-        for (row, _), (length, total) in zip(places, played, strict=True):
-            self._finish(row, length, total)
-        return np.reshape([total for _, total in played], (episodes, tries))
+            stepped = (self._step_through(row, tokens[row, n, : lengths[row, n]]) for row, n in places)
+            taken, returns, each = zip(*stepped, strict=True)
+            terms = {name: [own.get(name, 0) for own in each] for name in sorted(set().union(*each))}
+        for (row, _), length, total in zip(places, taken, returns, strict=True):
+            self._finish(row, length, self._finite(total))
+        shape = episodes, tries
+        return Played(np.reshape(returns, shape), {name: np.reshape(each, shape) for name, each in terms.items()})
 
     def take_finished(self) -> list[EpisodeSummary]:
         """The episodes that have ended since the last call."""
@@ -124,7 +134,8 @@ class EnvBatch:
 
     def observed(self, observations: Sequence[Observation]) -> Observed:
         views = [seen["images"][seen["views"] > 0] if "views" in seen else seen["images"] for seen in observations]
-        return Observed(np.concatenate(views), [len(study) for study in views])
+        extras = extras_of(observations, self.env.observation_space)
+        return Observed(np.concatenate(views), [len(study) for study in views], extras)
 
     def _restart(self, row: int) -> tuple[Observation, Info]:
         return self._envs[row].reset(seed=self._keys[row].seed, options=deepcopy(self._keys[row].options))
@@ -137,18 +148,25 @@ class EnvBatch:
     def _finish(self, row: int, length: int, total_reward: float) -> None:
         self._finished.append(EpisodeSummary(self._keys[row].seed, length, total_reward))
 
-    def _step_through(self, row: int, actions: np.ndarray) -> tuple[int, float]:
-        """The episode's length and its return."""
+    def _step_through(self, row: int, actions: np.ndarray) -> tuple[int, float, Counter[str]]:
+        """The episode's length, its return, and the sums of its `reward_terms`."""
         self._restart(row)
-        total = 0.0
+        total, terms = 0.0, Counter[str]()
         for length, action in enumerate(actions.tolist(), start=1):
-            _, reward, terminated, truncated, _ = self._envs[row].step(action)
+            _, reward, terminated, truncated, info = self._envs[row].step(action)
+            terms.update(info.get("reward_terms", {}))
             total += self._finite(reward)
             if terminated or truncated:
-                return length, total
+                return length, total, terms
         raise UserError(
             f"{type(self.env.unwrapped).__name__} must end its episode at token 0 or after text.max_tokens tokens."
         )
+
+
+def _batched_play(kind: type) -> Any:
+    """A subclass or a wrapper that changes `step` or `reset` cannot be stood in for by an inherited `play`."""
+    owner = next(each for each in kind.__mro__ if vars(each).keys() & {"play", "step", "reset"})
+    return getattr(kind, "play", None) if "play" in vars(owner) else None
 
 
 def patients_of(keys: Sequence[Key], infos: Sequence[Info]) -> list[str]:

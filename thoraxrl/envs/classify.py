@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from thoraxrl.data.studies import ABSENT, OBSERVATIONS, PRESENT, UNCERTAIN, UNKNOWN, Dataset, Need, Study
-from thoraxrl.envs.base import Info, Observation, StudyEnv, as_dataset, view_spaces
+from thoraxrl.envs.base import Info, Observation, StudyEnv, as_dataset
 from thoraxrl.envs.wrappers import REWARDS_SO_FAR
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike
@@ -86,6 +86,7 @@ class ClassificationEnv(StudyEnv):
     ## Observation
     - `images`: uint8 `[views, image_size, image_size]`; a view that the study lacks is black.
     - `views`: 1 for each view that the study has.
+    - `indication`, `earlier_report`: text, where the data was read with that `data.context`.
 
     ## Reward
     +1 for each right call and -1 for each wrong one; the main agent's mean is returned. `info` holds
@@ -125,7 +126,7 @@ class ClassificationEnv(StudyEnv):
         self.label_names = self._targets_of.names
         self._episode_length = episode_length
         self.action_space = call_space(agents, len(self.label_names))
-        self.observation_space = spaces.Dict(view_spaces(*self._shape[:2]))
+        self.observation_space = spaces.Dict(self._study_spaces())
         self._waiting: list[int] = []
         self._last_step = ""
 

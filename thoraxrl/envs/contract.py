@@ -1,15 +1,20 @@
 """What training needs from an environment, checked before it starts."""
 
+from copy import deepcopy
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.utils.env_checker import data_equivalence
 
 from thoraxrl.data.vocabulary import SPECIAL_WORDS
-from thoraxrl.envs.base import Info, StudyEnv
+from thoraxrl.envs.base import Info, Observation, StudyEnv
 from thoraxrl.envs.classify import call_space
+from thoraxrl.envs.extras import NOT_EXTRAS
 from thoraxrl.errors import UserError
+
+EPISODES_CHECKED, STEPS_CHECKED = 16, 16
 
 
 def check_report_env(env: gymnasium.Env, image_size: int, max_tokens: int) -> None:
@@ -24,7 +29,10 @@ def check_report_env(env: gymnasium.Env, image_size: int, max_tokens: int) -> No
 
 
 def check_classification_env(env: gymnasium.Env, image_size: int, agents: int) -> None:
-    labels = len(_attribute(env, "label_names"))
+    labels = len(names := _attribute(env, "label_names"))
+    _require(env, len({*names}) == labels and all(isinstance(n, str) for n in names), "give each label its own name")
+    if env.has_wrapper_attr("decision_names"):
+        _require(env, {*env.get_wrapper_attr("decision_names")} < {*names}, "list its decisions in label_names too")
     wanted = call_space(agents, labels)
     _require(env, env.action_space == wanted, f"take `agents`, and have call_space({agents}, {labels}) as actions")
     _require_shape(env, _start(env, image_size), "targets", (labels,))
@@ -59,14 +67,45 @@ def check_steady_rewards(env: gymnasium.Env) -> None:
     _require(env, steady, "give the same rewards for the same seed and actions in the validation split")
 
 
+def check_episodes(env: gymnasium.Env) -> None:
+    """Whole episodes: each observation keeps to its space, and the same seed and actions give the same ones again."""
+
+    def observed(seed: int) -> list[Observation]:
+        env.action_space.seed(seed)
+        observations = [deepcopy(env.reset(seed=seed)[0])]
+        for _ in range(STEPS_CHECKED):
+            observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
+            observations.append(deepcopy(observation))
+            if terminated or truncated:
+                break
+        return observations
+
+    for seed in range(EPISODES_CHECKED):
+        for observation in (first := observed(seed)):
+            _require(env, observation in env.observation_space, "keep every observation within its observation_space")
+            _require(env, bool(np.any(observation.get("views", 1))), "show at least one view in every observation")
+        duty = "play the same episode for the same seed and actions: draw from self.np_random"
+        _require(env, data_equivalence(first, observed(seed)), duty)
+
+
 def _start(env: gymnasium.Env, size: int) -> Info:
     observation, info = env.reset(seed=0)
     images = np.asarray(observation.get("images") if isinstance(observation, dict) else None)
     valid = images.dtype == np.uint8 and images.shape[1:] == (size, size)
     _require(env, valid, f"observe a dict whose 'images' are uint8 [views, {size}, {size}], as images.size asks")
+    _require_declared(env, observation)
     repeatable = np.array_equal(images.copy(), env.reset(seed=0)[0]["images"])
     _require(env, repeatable, "start the same episode for the same seed: draw from self.np_random")
     return info
+
+
+def _require_declared(env: gymnasium.Env, observation: Observation) -> None:
+    space = env.observation_space
+    declared = dict(space) if isinstance(space, spaces.Dict) else {}
+    for name in sorted((observation.keys() ^ declared.keys()).difference(NOT_EXTRAS)):
+        _require(env, False, f"have '{name}' both in its observation_space and in each observation, or in neither")
+    for name in sorted(declared.keys() - {*NOT_EXTRAS}):
+        _require(env, declared[name].is_np_flattenable, f"observe '{name}' in a space of a fixed size, or as Text")
 
 
 def _attribute(env: gymnasium.Env, name: str) -> Any:

@@ -26,7 +26,7 @@ class FeatureEnvBatch(EnvBatch):
         super().__init__(make_env)
 
     def observed(self, observations: Sequence[Observation]) -> Observed:
-        pixels, view_counts = super().observed(observations)
+        pixels, view_counts, extras = super().observed(observations)
         files = [self._folder / f"{hashlib.sha256(view.data).hexdigest()[:32]}.npy" for view in pixels]
         features = {}
         for file in files:
@@ -40,4 +40,4 @@ class FeatureEnvBatch(EnvBatch):
                 for file in missing:
                     with atomically(file) as partial:
                         np.save(partial, features[file])
-        return Observed(np.stack([features[file] for file in files]), view_counts)
+        return Observed(np.stack([features[file] for file in files]), view_counts, extras)

@@ -1,16 +1,18 @@
 """The reward for a finished report: a weighted mean of terms, times the penalty factor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from thoraxrl import plugins
-from thoraxrl.data.studies import OBSERVATIONS
+from thoraxrl.data.studies import OBSERVATIONS, Study
+from thoraxrl.data.text import readable
 from thoraxrl.data.vocabulary import END
+from thoraxrl.envs.batch import Played
 from thoraxrl.envs.settings import RewardSettings
 from thoraxrl.errors import UserError, suggest
+from thoraxrl.functions import PluginFunction, find_function, instance_of, report_arguments
 from thoraxrl.metrics.bleu import sentence_bleu
 from thoraxrl.metrics.findings.decided import ALL_FINDINGS, name_findings
 from thoraxrl.metrics.findings.labeller import make_labeller
@@ -26,6 +28,7 @@ class ReportPairs:
     candidates: Texts
     references: Texts
     lexicon: Lexicon
+    studies: Sequence[Study] = ()
 
     def without_end(self) -> tuple[Texts, Texts]:
         return _without_end(self.candidates), _without_end(self.references)
@@ -115,26 +118,43 @@ class NetBenefit(RewardTerm):
         return np.where(self._labeller.reads(references), benefit, 0.0)
 
 
+class FunctionReward(RewardTerm):
+    """As in TRL, None is no reward from this term."""
+
+    def __init__(self, function: PluginFunction) -> None:
+        self._function = function
+
+    def __call__(self, pairs: ReportPairs) -> Scores:
+        completions = [readable(words) for words, _ in pairs.words()]
+        references, rows = [study.report or "" for study in pairs.studies], [study.row() for study in pairs.studies]
+        return self._function(report_arguments(completions, references, rows), for_none=0)
+
+
+def make_term(name: str, settings: RewardSettings) -> RewardTerm:
+    found, options = find_function("rewards", name, RewardTerm), settings.options.get(name, {})
+    if isinstance(found, type) and issubclass(found, RewardTerm):
+        return instance_of(name, found, options, settings.device)
+    return FunctionReward(PluginFunction(name, found, options, settings.device))
+
+
 class ReportReward:
     def __init__(self, settings: RewardSettings) -> None:
         self._settings = settings
-        kinds = {name: plugins.find("rewards", name, RewardTerm) for name in settings.weights}
-        self._terms = {
-            name: plugins.construct(name, kind, options=settings.options.get(name, {}))
-            for name, kind in kinds.items()
-            if settings.weights[name] > 0
-        }
+        for name in settings.weights:
+            find_function("rewards", name, RewardTerm)
+        self._terms = {name: make_term(name, settings) for name, weight in settings.weights.items() if weight > 0}
 
-    def __call__(self, pairs: ReportPairs) -> Scores:
-        weights, exponent = self._settings.weights, self._settings.penalty_exponent
+    def __call__(self, pairs: ReportPairs) -> Played:
+        weights, exponent, terms = self._settings.weights, self._settings.penalty_exponent, {}
         reward, empty = np.zeros(len(pairs.candidates.starts)), _without_end(pairs.candidates).lengths == 0
         for name, term in self._terms.items():
             scores = np.asarray(term(pairs), np.float64)
             if scores.shape != reward.shape or not np.isfinite(scores).all():
                 raise UserError(f"The reward '{name}' must return one finite number for each pair of reports.")
             # Saying nothing is paid nothing, and still pays its penalties.
-            reward += weights[name] / sum(weights.values()) * np.where(empty, scores.clip(max=0), scores)
-        return reward if exponent is None else reward * penalty_factor(reward, exponent)
+            terms[name] = np.where(empty, scores.clip(max=0), scores)
+            reward += weights[name] / sum(weights.values()) * terms[name]
+        return Played(reward if exponent is None else reward * penalty_factor(reward, exponent), terms)
 
 
 def penalty_factor(reward: Scores, alpha: float) -> Scores:

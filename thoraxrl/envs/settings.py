@@ -12,6 +12,7 @@ class EnvSettings(Settings):
         None, description="An environment to use in place of the task's own: a Gymnasium id or a plug-in's name."
     )
     options: dict[str, Any] = Field({}, description="Further arguments for the environment's constructor.")
+    extras: bool = Field(True, description="Let the built-in agents read an observation's keys beside the images.")
     episodes_per_epoch: int = Field(256, ge=1, description="Episodes in an epoch, for an environment with no data set.")
     validation_episodes: int = Field(
         128, ge=1, description="Episodes in validation, for an environment with no data set."
@@ -30,7 +31,10 @@ class RewardSettings(Settings):
         description="The exponent `a` of the penalty factor `(1 - tanh r) ** a + 1`, which multiplies the reward `r`; "
         "`null` removes the factor.",
     )
-    options: dict[str, dict[str, Any]] = Field({}, description="Constructor arguments for reward terms, by name.")
+    options: dict[str, dict[str, Any]] = Field({}, description="Arguments for reward terms, by name.")
+    device: str = Field(
+        "auto", description="Given to each term that takes a `device`. `auto` is the learner's GPU, if it has one."
+    )
 
     @model_validator(mode="after")
     def _has_terms(self) -> Self:

@@ -1,6 +1,7 @@
 """Scoring a classifier."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -15,9 +16,9 @@ from thoraxrl.evaluation.pointing import pointing_game
 from thoraxrl.evaluation.split import SplitPredictions
 from thoraxrl.evaluation.summary import summarise
 from thoraxrl.html.plots import calibration_plot, roc_plot
-from thoraxrl.metrics.bootstrap import interval, resample, shuffles, value
+from thoraxrl.metrics.bootstrap import System, interval, resample, shuffles, value
 from thoraxrl.metrics.label_scores import LabelScores, Predictions
-from thoraxrl.tasks.classify.task import predictions_of, stacked
+from thoraxrl.tasks.classify.task import predictions_of, share_taken, stacked
 
 
 class LabelEvaluation:
@@ -29,8 +30,13 @@ class LabelEvaluation:
         self._answers = predictions_of(records, model.fitted)
 
     @cached_property
-    def system(self) -> LabelScores:
-        return LabelScores(self._names, self._answers, self._targets)
+    def system(self) -> System:
+        return self._scores([self._answers])
+
+    def _scores(self, several: Sequence[Predictions]) -> System:
+        """Plug-in metrics get the first."""
+        scored, scores = self._scored, LabelScores(self._names, several, self._targets)
+        return scored.task.with_own_metrics(scores, scored.records, several[0], scored.model.network.spec)
 
     @property
     def truth(self) -> Any:
@@ -38,21 +44,21 @@ class LabelEvaluation:
 
     def summary(self, with_meteor_1_5: bool) -> dict[str, Any]:
         patients, (source, split) = self._scored.patients, self._scored.control_source
-        prevalence = np.broadcast_to(source.prevalence(self._scored.model.network.spec, split), self._targets.shape)
-        # Calling everything present is the constant with the best F1.
-        constant = Predictions(prevalence, np.ones(prevalence.shape, bool), prevalence)
-        systems = {
-            "model": self.system,
-            "constant": LabelScores(self._names, constant, self._targets),
-            "shuffled": LabelScores(self._names, self._answers, self._targets, shuffles(patients)),
-        }
+        spec = self._scored.model.network.spec
+        if spec.extras:
+            shuffled = [predictions_of(self._scored.with_other_images, self._scored.model.fitted)]
+        else:
+            shuffled = list(map(self._answers.take, shuffles(patients)))
+        constant = Predictions.constant(source.prevalence(spec, split), len(patients))
+        systems = {"model": self.system, "constant": self._scores([constant]), "shuffled": self._scores(shuffled)}
         result = summarise(resample(patients, systems), ["mean_auc"], "auc")
         # On other data, only the labels that both have can be scored.
         unshared = list(compress(self._names, self._targets.max(0) < 0))
         result["labels"] = {name: row for name, row in result["labels"].items() if name not in unshared}
         return {
             **result,
-            "labels_not_in_data": unshared,
+            "labels_not_in_data": [name for name in unshared if name not in spec.decisions],
+            "decisions": share_taken(self._scored.records, spec),
             "subgroups": self._subgroups(),
             "pointing": pointing_game(self._scored),
         }
@@ -97,8 +103,7 @@ class LabelEvaluation:
                 members[group].append(number)
         subgroups: dict[str, Any] = defaultdict(dict)
         for (kind, name), rows in sorted(members.items()):
-            answers = Predictions(*(part[rows] for part in vars(self._answers).values()))
-            system = LabelScores(self._names, answers, self._targets[rows])
+            system = LabelScores(self._names, [self._answers.take(rows)], self._targets[rows])
             estimates = resample([self._scored.records[row].patient for row in rows], {name: system})[name]
             subgroups[kind][name] = {
                 "studies": len(rows),

@@ -10,20 +10,17 @@ from thoraxrl.data.references import make_reference, some_of, training_vocabular
 from thoraxrl.data.settings import TextSettings
 from thoraxrl.data.tables import write_table
 from thoraxrl.data.text import readable, tokenise
-from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.envs.batch import EnvBatch
 from thoraxrl.errors import UserError
 from thoraxrl.evaluation.cases import Case, pick_cases
 from thoraxrl.evaluation.split import SplitPredictions
-from thoraxrl.evaluation.summary import summarise
-from thoraxrl.metrics.bootstrap import resample, shuffles
+from thoraxrl.evaluation.summary import DECIDING_FOR_REPORTS, summarise
+from thoraxrl.metrics.bootstrap import System, resample, shuffles
 from thoraxrl.metrics.constant import best_constant_report
 from thoraxrl.metrics.findings.labeller import make_labeller, unread_message
 from thoraxrl.metrics.java_meteor import meteor_1_5
 from thoraxrl.metrics.reports import Reports, ReportScores, score_with_findings
 from thoraxrl.tasks.report.task import reference_of
-
-DECIDING = ("finding_f1", "rouge_l")
 
 
 class ReportEvaluation:
@@ -36,11 +33,12 @@ class ReportEvaluation:
         if unread := int((~self._labeller.reads(self._originals)).sum()):
             scored.warnings.append(f"{unread_message(unread, len(records))}. The finding scores leave them out.")
         self._spec = scored.model.network.spec
-        self._text, self._vocabulary = self._spec.text, Vocabulary(self._spec.vocabulary)
-        self.reports, self.references = [r.words for r in records], [r.reference for r in records]
+        self._text, self._vocabulary = self._spec.text, self._spec.make_vocabulary()
+        own_words = () if self._spec.pretrained else self._vocabulary.words
+        self.references = [record.reference for record in records]
         if scored.protocol in (None, self._text.protocol):
             if scored.task.dataset and self._text.protocol == "published":
-                self._vocabulary = training_vocabulary(scored.task.dataset, self._text, self._vocabulary.words)
+                self._vocabulary = training_vocabulary(scored.task.dataset, self._text, own_words)
         else:
             # Under another protocol than its own, the model's readable report is cleaned like any other.
             self._text = TextSettings.parse({"protocol": scored.protocol})
@@ -49,11 +47,15 @@ class ReportEvaluation:
                 if source.dataset is None or split != "train":
                     raise UserError("The published protocol counts the words of a training split, and there is none.")
                 self._vocabulary = training_vocabulary(source.dataset, self._text)
-            self.reports = [tokenise(readable(words), self._text.protocol) if words else [] for words in self.reports]
             self.references = self._as_references(self._originals)
+        self.reports = self._reports_of(records)
 
     @cached_property
-    def system(self) -> ReportScores:
+    def system(self) -> System:
+        return self._with_own_metrics(self._own_scores, [record.words for record in self._scored.records])
+
+    @cached_property
+    def _own_scores(self) -> ReportScores:
         return self._scores(self.reports)
 
     @property
@@ -62,15 +64,20 @@ class ReportEvaluation:
 
     def summary(self, with_meteor_1_5: bool) -> dict[str, Any]:
         patients, constant = self._scored.patients, self._constant_report()
-        # The writer sees one study at a time, so shuffling its reports is shuffling the images.
-        shuffled = [[self.reports[other] for other in permutation] for permutation in shuffles(patients)]
+        if self._spec.extras:
+            others = [self._scored.with_other_images]
+        else:  # The writer sees nothing but one study's images, so shuffling its reports is shuffling those.
+            others = [[self._scored.records[other] for other in permutation] for permutation in shuffles(patients)]
+        shuffled = list(map(self._reports_of, others))
         written = {"model": self.reports, "constant": [constant] * len(patients), "shuffled": shuffled[0]}
         systems = {
             "model": self.system,
-            "constant": self._scores(written["constant"]),
-            "shuffled": ReportScores.mean([self._scores(reports) for reports in shuffled]),
+            "constant": self._with_own_metrics(self._scores(written["constant"]), written["constant"]),
+            "shuffled": self._with_own_metrics(
+                ReportScores.mean(list(map(self._scores, shuffled))), [record.words for record in others[0]]
+            ),
         }
-        result = summarise(resample(patients, systems), DECIDING, "f1")
+        result = summarise(resample(patients, systems), DECIDING_FOR_REPORTS, "f1")
         java_scores = meteor_1_5(list(written.values()), self.references) if with_meteor_1_5 else None
         for place, (name, metrics) in enumerate({"model": result["metrics"], **result["controls"]}.items()):
             if java_scores:
@@ -79,24 +86,35 @@ class ReportEvaluation:
         return {"protocol": self._text.protocol, **result, "constant_report": readable(constant)}
 
     def write_tables(self, output: Path) -> None:
-        ids, each = [record.study for record in self._scored.records], self.system.each
+        ids, each = [record.study for record in self._scored.records], self._own_scores.each
         for name, texts in (("predictions", self.reports), ("references", self.references)):
             write_table(output / f"{name}.csv", ("id", "report"), zip(ids, map(" ".join, texts), strict=True))
         write_table(output / "studies.csv", ("id", *each), zip(ids, *each.values(), strict=True))
 
     def page_parts(self) -> dict[str, Any]:
-        return {"cases": pick_cases(self._scored, self.system.each["rouge_l"], self._case)}
+        return {"cases": pick_cases(self._scored, self._own_scores.each["rouge_l"], self._case)}
 
     def _case(self, number: int, pixels: Any) -> Case:
         record, writer = self._scored.records[number], self._scored.model.network
         case = Case(
-            record.study, f"ROUGE-L {self.system.each['rouge_l'][number]:.2f}", record.original, readable(record.words)
+            record.study,
+            f"ROUGE-L {self._own_scores.each['rouge_l'][number]:.2f}",
+            record.original,
+            readable(record.words),
         )
         case.heat_of, case.heat = next(iter(finding_maps(writer, pixels, record.words, self._labeller)), ("", None))
         return case
 
     def _scores(self, reports: Reports) -> ReportScores:
         return score_with_findings(reports, self.references, self._originals, self._labeller)
+
+    def _with_own_metrics(self, system: System, reports: Reports) -> System:
+        return self._scored.task.with_own_metrics(system, self._scored.records, reports)
+
+    def _reports_of(self, records: Sequence[Any]) -> list[list[str]]:
+        if (protocol := self._text.protocol) == self._spec.text.protocol:
+            return [record.words for record in records]
+        return [tokenise(readable(record.words), protocol) if record.words else [] for record in records]
 
     def _as_references(self, originals: Sequence[str]) -> list[list[str]]:
         return [make_reference(report, self._text, self._vocabulary).words for report in originals]

@@ -1,6 +1,6 @@
 """Running a stored model over one split."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from thoraxrl.agents.compute import Compute
 from thoraxrl.data.images import decode_images
 from thoraxrl.data.settings import Protocol
 from thoraxrl.data.studies import SPLITS, Study
+from thoraxrl.envs.controls import OtherImages
 from thoraxrl.errors import UserError, suggest
 from thoraxrl.files import PathLike
 from thoraxrl.progress import track
@@ -24,8 +25,8 @@ from thoraxrl.tasks.observing import open_envs
 from thoraxrl.tasks.seen_images import with_copies
 from thoraxrl.tasks.task import Task, task_of
 
-CHANGEABLE = ("data.", "decoding.", "hardware.", "env.", "uncertain", "labeller")
-FOR_ANY_DATA = {"sections", "views", "validation_fraction", "test_fraction", "split_seed"}
+CHANGEABLE = ("data.", "decoding.", "hardware.", "env.", "uncertain", "labeller", "metric")
+FOR_ANY_DATA = {"sections", "views", "context", "validation_fraction", "test_fraction", "split_seed"}
 DRAWING_SPLITS = {"data.validation_fraction", "data.test_fraction", "data.split_seed"}
 IMAGES_COMPARED = 8
 
@@ -73,6 +74,12 @@ class SplitPredictions(EvaluationSetup):
         if (study := self.studies.get(record.study)) is None:
             return None
         return torch.from_numpy(decode_images(study.images, self.task.recipe.images.size)).to(self.device)
+
+    @cached_property
+    def with_other_images(self) -> list[Any]:
+        """Each study's record, where the model reads the rest of its observation and another patient's images."""
+        shuffled = {record.study: record for record in _run_model(self.model, self.task, self.split, shuffled=True)[0]}
+        return [shuffled.get(record.study, record) for record in self.records]
 
     @cached_property
     def control_source(self) -> tuple[Any, str]:
@@ -155,11 +162,16 @@ def before_rl(scored: SplitPredictions) -> SplitPredictions | None:
     return replace(scored, model=model, records=_run_model(model, scored.task, scored.split)[0], warnings=[])
 
 
-def _run_model(model: StoredModel, task: Task[Any, Any], split: str) -> tuple[list[Any], torch.device]:
+def _run_model(
+    model: StoredModel, task: Task[Any, Any], split: str, shuffled: bool = False
+) -> tuple[list[Any], torch.device]:
     compute = Compute.choose(task.recipe.hardware.device, task.recipe.hardware.precision)
-    network = model.network.to(compute.device)
+    network, make = model.network.to(compute.device), task.env_maker(split, model.network.spec).for_scoring
     frozen = network.backbone if task.recipe.backbone.frozen else None
-    with open_envs(task.env_maker(split, network.spec).for_scoring, compute, frozen) as envs:
+    with (
+        make() if shuffled else nullcontext() as donor,
+        open_envs(make if donor is None else lambda: OtherImages(make(), donor), compute, frozen) as envs,
+    ):
         batches = task.evaluation_batches(envs, split)
         shown = track(batches, f"Reading the {split} split", len(batches))
         return task.run_policy(network, envs, shown, compute), compute.device

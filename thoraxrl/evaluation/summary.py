@@ -8,6 +8,7 @@ import numpy as np
 from thoraxrl.metrics.bootstrap import Estimates, interval, overall, paired, value
 
 CONTROLS = ("constant", "shuffled")
+DECIDING_FOR_REPORTS = ("finding_f1", "rouge_l")
 
 
 def summarise(estimates: dict[str, Estimates], deciding: Sequence[str], with_interval: str) -> dict[str, Any]:

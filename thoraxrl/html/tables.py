@@ -50,6 +50,8 @@ def _difference(paired: Result | None) -> str:
 
 
 def _scored(result: Result) -> str:
+    if "split" not in result:
+        return f"{result['studies']} studies of {result['patients']} patients"
     changes = "".join(f" --set {key}={json.dumps(value)}" for key, value in result.get("set", {}).items())
     data = f" of {result['data']}" if result["data"] else ""
     protocol = f", {result['protocol']} protocol" if "protocol" in result else ""
@@ -62,7 +64,7 @@ def evaluation_tables(result: Result) -> Iterator[Table]:
         _scored(result),
         ("metric", "model", "95% interval", *controls, *(f"model - {name}" for name in controls)),
         (
-            [name, score, _span(result["intervals"].get(name)), *(each[name] for each in controls.values())]
+            [name, score, _span(result["intervals"].get(name)), *(each.get(name, "") for each in controls.values())]
             + [_difference(each.get(name)) for each in differences.values()]
             for name, score in result["metrics"].items()
         ),
@@ -71,13 +73,15 @@ def evaluation_tables(result: Result) -> Iterator[Table]:
         yield rl_gain_table(result["rl_gain"], result["split"])
     labels = result["labels"]
     yield make_table(
-        "Findings, as the labeller reads them in both reports" if "protocol" in result else "Labels",
+        "Findings, as the labeller reads them in both reports" if "constant_report" in result else "Labels",
         ("label", *(SHORT_NAMES.get(key, key) for key in next(iter(labels.values())))),
         (
             [name, *(_span(v) if key.endswith("interval") else v for key, v in row.items())]
             for name, row in labels.items()
         ),
     )
+    if decisions := result.get("decisions"):
+        yield make_table("Decisions", ("decision", "share of studies"), decisions.items())
     if subgroups := result.get("subgroups"):
         yield make_table(
             "Subgroups",

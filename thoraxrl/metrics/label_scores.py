@@ -29,19 +29,30 @@ class Predictions:
     calls: np.ndarray
     q_gaps: np.ndarray
 
+    @staticmethod
+    def constant(prevalence: np.ndarray, studies: int) -> Predictions:
+        """Calling everything present is the constant with the best F1."""
+        probabilities = np.tile(prevalence, (studies, 1))
+        return Predictions(probabilities, np.ones(probabilities.shape, bool), probabilities)
+
+    def arguments(self, targets: np.ndarray) -> dict[str, np.ndarray]:
+        """What a plug-in metric may ask for."""
+        return {"probabilities": self.probabilities, "calls": self.calls, "targets": targets}
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> Predictions:
+        return Predictions(*(part[rows] for part in vars(self).values()))
+
 
 class LabelScores:
-    """Each of the `permutations` pairs every study's targets with some study's answers; by default, with its own."""
+    """Each of `several` sets of answers is paired with the targets, and all the pairs are scored together."""
 
-    def __init__(
-        self, names: Sequence[str], answers: Predictions, targets: np.ndarray, permutations: Sequence[np.ndarray] = ()
-    ) -> None:
+    def __init__(self, names: Sequence[str], several: Sequence[Predictions], targets: np.ndarray) -> None:
         studies = np.arange(len(targets))
-        answered, asked = np.concatenate(permutations or [studies]), np.tile(studies, len(permutations) or 1)
-        self._labels = {}
+        asked, answers = np.tile(studies, len(several)), (vars(each).values() for each in several)
+        parts, self._labels = list(map(np.concatenate, zip(*answers, strict=True))), {}
         for column, name in enumerate(names):
             known = targets[asked, column] >= 0
-            outputs = (part[answered[known], column] for part in (answers.probabilities, answers.calls, answers.q_gaps))
+            outputs = (part[known, column] for part in parts)
             self._labels[name] = _OneLabel(asked[known], len(studies), targets[asked[known], column] > 0, *outputs)
 
     def __call__(self, weights: np.ndarray) -> Estimates:

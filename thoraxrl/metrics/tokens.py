@@ -35,6 +35,9 @@ class Texts(NamedTuple):
     def lengths(self) -> Ids:
         return self.ends - self.starts
 
+    def lists(self) -> list[list[int]]:
+        return [self.ids[start:end].tolist() for start, end in zip(self.starts, self.ends, strict=True)]
+
     def take(self, rows: Ids) -> Texts:
         return Texts(self.ids, self.starts[rows], self.ends[rows])
 
@@ -61,8 +64,7 @@ class Lexicon:
         return Texts.pack([[self._ids[word] for word in text] for text in texts])
 
     def unpack(self, texts: Texts) -> list[list[str]]:
-        spans = zip(texts.starts, texts.ends, strict=True)
-        return [[self.words[id] for id in texts.ids[start:end].tolist()] for start, end in spans]
+        return [[self.words[id] for id in ids] for ids in texts.lists()]
 
     @cached_property
     def links(self) -> WordLinks:

@@ -89,7 +89,7 @@ class RecipeAlgorithm(Checkpointing, UnsupportedMethods, NoLogFolder, Algorithm)
         if self._order[0] != (epoch := (self.progress.stage, self.progress.epoch)):
             random = np.random.default_rng([self.recipe.seed, *epoch, *b"order"])
             keys = self._envs.epoch_keys(random, self.recipe.env.episodes_per_epoch)
-            self._order = epoch, in_batches(keys, self.task.episodes_per_update(self.stage))
+            self._order = epoch, in_batches(keys, self.task.episodes(self.recipe.stage(self.stage).batch_size))
         return self._order[1]
 
     def step(self) -> dict[str, Any]:
@@ -118,6 +118,8 @@ class RecipeAlgorithm(Checkpointing, UnsupportedMethods, NoLogFolder, Algorithm)
 
     def update_learners(self, request: UpdateRequest) -> UpdateResult:
         learners = len(self.learner_group)
+        if size := self.recipe.stage(request.stage).micro_batch_size:
+            request = request._replace(micro_batches=math.ceil(len(request.keys) / learners / self.task.episodes(size)))
         shards = [request.shard(rank, learners) for rank in range(learners)]
         return UpdateResult.combine(self.learner_group.map(lambda learner, shard: learner.update(shard), shards))
 
@@ -157,7 +159,10 @@ class RecipeAlgorithm(Checkpointing, UnsupportedMethods, NoLogFolder, Algorithm)
     def _evaluate(self) -> tuple[list[Any], dict[str, float | None]]:
         self._fire("on_evaluate_start")
         predictions, stats = self.predict_validation(with_callbacks=True)
-        scores, key = self.task.summarise(predictions, self.trained_stage), (EVALUATION_RESULTS, ENV_RUNNER_RESULTS)
+        scores, key = (
+            self.task.summarise(predictions, self.spec, self.trained_stage),
+            (EVALUATION_RESULTS, ENV_RUNNER_RESULTS),
+        )
         self._gather_logged(lambda learner: learner.validation_callbacks.metrics, key)
         self._evaluation = {**scores, ENV_RUNNER_RESULTS: self.metrics.peek(key, default={}) | stats.metrics()}
         self._fire("on_evaluate_end", evaluation_metrics=self._evaluation)
@@ -173,10 +178,10 @@ class RecipeAlgorithm(Checkpointing, UnsupportedMethods, NoLogFolder, Algorithm)
         progress.before_rl = {
             "stage": stage,
             "epoch": epoch,
-            "validation": self.task.summarise(predictions, stage),
+            "validation": self.task.summarise(predictions, self.spec, stage),
             "fitted": fitted,
         }
-        self.weights_before_rl = self.learner_group.first(lambda learner: learner.network_weights())
+        self.weights_before_rl = self.current_weights()
         self.scores_before_rl = self.task.resampled(predictions, self.spec, fitted)
 
     def _end_epoch(self) -> None:
@@ -189,7 +194,7 @@ class RecipeAlgorithm(Checkpointing, UnsupportedMethods, NoLogFolder, Algorithm)
         progress.seconds += time.monotonic() - started
         entry = progress.end_epoch(self.recipe, scores)
         if self.recipe.best_epoch([progress.best, entry] if progress.best else [entry]) is entry:
-            self.best_weights = self.learner_group.first(lambda learner: learner.network_weights())
+            self.best_weights = self.current_weights()
             fitted = self.task.fit_to_validation(predictions, self.spec, entry["stage"])
             progress.best = {**entry, "fitted": fitted}
             if self.scores_before_rl:

@@ -53,6 +53,9 @@ class Checkpointing(Algorithm):
     def exporter(self) -> ModelExporter:
         return ModelExporter(self.task, self.spec)
 
+    def current_weights(self) -> dict[str, Tensor]:
+        return self.learner_group.first(lambda learner: learner.network_weights())
+
     def driver_state(self) -> Checkpoint:
         """All that the learners do not hold."""
         values = {"identity": self.identity, "progress": asdict(self.progress), "lifetime": asdict(self.lifetime)}
@@ -163,7 +166,7 @@ class Checkpointing(Algorithm):
         if best := self.progress.best:
             self.exporter.save(folder, self.best_weights, best)
         elif self.progress.updates:
-            weights = self.learner_group.first(lambda learner: learner.network_weights())
+            weights = self.current_weights()
             predictions, _ = self.predict_validation(with_callbacks=False)
             self.exporter.save_unfinished(folder, weights, self.trained_stage, len(self.progress.history), predictions)
 

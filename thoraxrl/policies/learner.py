@@ -4,7 +4,7 @@ It plays its own episodes, so neither pixels nor weights cross the driver during
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -61,27 +61,45 @@ class RolloutLearner(TorchLearner):
         return self.module[DEFAULT_MODULE_ID].forward_train(batch)
 
     def update(self, request: UpdateRequest, **kwargs: Any) -> UpdateResult:
-        """One gradient step."""
-        timesteps = {NUM_ENV_STEPS_SAMPLED_LIFETIME: request.env_steps}
+        """The gradient steps on one batch: one, unless the stage's rule asks for more."""
+        timesteps, rule = {NUM_ENV_STEPS_SAMPLED_LIFETIME: request.env_steps}, self.rules[request.stage]
         self.optimiser.prepare(self.recipe.stage(request.stage), request.update, request.total_updates)
         torch.manual_seed(int(request.generator(self.recipe.seed, f"dropout {self.rank}").integers(2**62)))
         self.before_gradient_based_update(timesteps=timesteps)
 
         self.envs.take_finished()
-        with self.train_callbacks.sampling(request.new_seeds):
-            total_loss, result = self.rules[request.stage].loss(request)
-        outputs = {"loss": total_loss * self._mean_weight(result.count, request)}
-        losses = self.compute_losses(fwd_out={DEFAULT_MODULE_ID: outputs}, batch={DEFAULT_MODULE_ID: request._asdict()})
-        gradients = self.compute_gradients(losses)
-        self._require_finite(request, total_loss, result)
-        self.apply_gradients(self.postprocess_gradients(gradients))
+        parts = [request.shard(part, request.micro_batches) for part in range(request.micro_batches)]
+        losses = [rule.losses(part) for part in parts]
+        results = [result for _ in range(rule.iterations) for result in self._gradient_step(parts, losses)]
+        rule.after_update(request)
 
         self.after_gradient_based_update(timesteps=timesteps)
-        if request.is_padding:
-            return UpdateResult()
-        new_seeds = request.new_seeds
-        episodes = [episode for episode in self.envs.take_finished() if episode.seed in new_seeds]
-        return replace(result, sums={"loss": total_loss.item(), **result.sums}, episodes=result.episodes + episodes)
+        return UpdateResult.combine(results)
+
+    def _gradient_step(
+        self, parts: Sequence[UpdateRequest], losses: Sequence[Iterator[tuple[Tensor, UpdateResult]]]
+    ) -> list[UpdateResult]:
+        """Each micro-batch's gradient counts by its share of all the tokens, reports or labels."""
+        results, mean, seen = [], dict[Any, Tensor | None](), 0
+        for part, own in zip(parts, losses, strict=True):
+            with self.train_callbacks.sampling(new_seeds := part.new_seeds):
+                total_loss, result = next(own)
+            count = int(self.sum_over_learners(torch.tensor(result.count), part))
+            # This learner's part of the mean over all learners, which DDP then averages.
+            weight = 0 if part.is_padding else max(1, self.config.num_learners) / max(1, count)
+            outputs, batch = {DEFAULT_MODULE_ID: {"loss": total_loss * weight}}, {DEFAULT_MODULE_ID: part._asdict()}
+            gradients = self.compute_gradients(self.compute_losses(fwd_out=outputs, batch=batch))
+            mean = _running_mean(mean, gradients, count / max(1, seen + count)) if mean else gradients
+            seen += count
+            episodes = [episode for episode in self.envs.take_finished() if episode.seed in new_seeds]
+            if not part.is_padding:
+                sums = {"loss": total_loss.item(), **result.sums}
+                results.append(replace(result, sums=sums, episodes=result.episodes + episodes))
+        for parameter, gradient in mean.items():
+            parameter.grad = gradient
+        self._require_finite(parts[0], UpdateResult.combine(results))
+        self.apply_gradients(self.postprocess_gradients(mean))
+        return results
 
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Any, fwd_out: dict[str, Any]) -> Tensor:
         """The update rule's mean loss. A subclass can add a term of its own to it."""
@@ -156,12 +174,7 @@ class RolloutLearner(TorchLearner):
         self.envs = self._open.enter_context(open_envs(train, self.compute, cached))
         self._validation_envs = self._open.enter_context(open_envs(validation, self.compute, frozen))
 
-    def _mean_weight(self, count: int, request: UpdateRequest) -> float:
-        """Turns this learner's sum into its part of the mean over all learners, which DDP then averages."""
-        total = int(self.sum_over_learners(torch.tensor(count), request))
-        return 0 if request.is_padding else max(1, self.config.num_learners) / max(1, total)
-
-    def _require_finite(self, request: UpdateRequest, total_loss: Tensor, result: UpdateResult) -> None:
+    def _require_finite(self, request: UpdateRequest, result: UpdateResult) -> None:
         """RLlib would set such gradients to zero and carry on."""
         if math.isfinite(self.optimiser.measure_gradients()):
             return
@@ -170,5 +183,17 @@ class RolloutLearner(TorchLearner):
             advice = "The environment gave a reward that is not finite."
         raise TrainingError(
             f"The loss or its gradient is not finite at update {request.update + 1} of the {request.stage} stage "
-            f"(loss {total_loss.item() / max(1, result.count):.4g}). {advice}"
+            f"(loss {result.sums.get('loss', math.nan) / max(1, result.count):.4g}). {advice}"
         )
+
+
+def _running_mean(
+    mean: dict[Any, Tensor | None], gradients: dict[Any, Tensor | None], share: float
+) -> dict[Any, Tensor | None]:
+    """A weight that a micro-batch did not use has no gradient there, which counts as 0."""
+    for weight, new in gradients.items():
+        if (old := mean[weight]) is None:
+            mean[weight] = new if new is None else new * share
+        else:
+            mean[weight] = old.mul_(1 - share) if new is None else old.lerp_(new, share)
+    return mean

@@ -7,14 +7,17 @@ import numpy as np
 import torch
 from ray.rllib.core import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.utils.spaces.space_utils import unbatch
 from torch import Tensor
 
 from thoraxrl.agents.compute import Compute
 from thoraxrl.agents.views import Views
+from thoraxrl.envs.extras import NOT_EXTRAS, extras_of
 from thoraxrl.errors import UserError
 from thoraxrl.policies.distributed.start_up import hide_false_alarms
 from thoraxrl.registry import definition
 from thoraxrl.tasks.inheritance import initial_network
+from thoraxrl.tasks.observing import on_device
 
 hide_false_alarms()
 
@@ -77,11 +80,19 @@ class NetworkModule(TorchRLModule):
                 f"batch['obs'] must be the environment's observation with a batch axis: a dict whose 'images' are "
                 f"[batch, views, {size}, {size}]. To answer image files, use thoraxrl.load."
             )
-        observations = {name: torch.as_tensor(value, device=device) for name, value in given.items()}
+        observations = {name: torch.as_tensor(given[name], device=device) for name in NOT_EXTRAS if name in given}
         images = observations["images"]
         present = observations.get("views", images.new_ones(images.shape[:2])) > 0
+        rest = {name: _as_numpy(given[name]) for name in given.keys() - observations.keys()}
+        extras = on_device(extras_of(unbatch(rest), self.observation_space), device) if rest else {}
         self.network.eval()
-        return self.action_logits(Views(images[present], present.sum(1).tolist()), observations)
+        return self.action_logits(Views(images[present], present.sum(1).tolist(), extras), observations)
+
+
+def _as_numpy(values: Any) -> Any:
+    if isinstance(values, Mapping):
+        return {name: _as_numpy(each) for name, each in values.items()}
+    return values.cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
 
 
 def copied_to_cpu(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -1,10 +1,9 @@
 """What the driver asks of a learner for one gradient step, the rule that answers it, and what comes back."""
 
 import zlib
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +29,8 @@ class UpdateRequest(NamedTuple):
     """Those sampled so far in the run."""
     is_padding: bool = False
     """True for a learner with no share of a small batch, which must still join the all-reduce."""
+    micro_batches: int = 1
+    """The passes that each learner splits its share into."""
 
     @property
     def progress(self) -> float:
@@ -44,7 +45,9 @@ class UpdateRequest(NamedTuple):
     def shard(self, rank: int, learners: int) -> UpdateRequest:
         is_padding = rank >= len(self.keys)
         share = slice(1) if is_padding else slice(rank, None, learners)
-        return self._replace(keys=self.keys[share], replayed=self.replayed[share], is_padding=is_padding)
+        return self._replace(
+            keys=self.keys[share], replayed=self.replayed[share], is_padding=is_padding or self.is_padding
+        )
 
     def generator(self, seed: int, purpose: str) -> np.random.Generator:
         """No generator lives from one update to the next, so none has to be saved."""
@@ -61,10 +64,15 @@ class UpdateResult:
     count: int = 0
     """The tokens, reports or labels that the loss is a mean over."""
     sums: dict[str, float] = field(default_factory=dict)
-    """Figures for the history. Each is divided by `count` there."""
+    """Figures for the history. Each is divided there by its entry in `counts`, or else by `count`."""
     experiences: list[Any] = field(default_factory=list)
     """For the replay buffer."""
     episodes: list[EpisodeSummary] = field(default_factory=list)
+    counts: dict[str, float] = field(default_factory=dict)
+
+    def with_means(self, count: int, sums: dict[str, float]) -> UpdateResult:
+        """With further figures, each a sum of `count` values."""
+        return replace(self, sums=self.sums | sums, counts=self.counts | dict.fromkeys(sums, count))
 
     @classmethod
     def combine(cls, results: Sequence[UpdateResult]) -> UpdateResult:
@@ -73,11 +81,14 @@ class UpdateResult:
             add_sums(result.sums for result in results),
             [experience for result in results for experience in result.experiences],
             [episode for result in results for episode in result.episodes],
+            add_sums(result.counts for result in results),
         )
 
 
-class UpdateRule(ABC):
-    """How one stage learns."""
+class UpdateRule:
+    """How one stage learns. A subclass defines `loss` or, to take several steps on one batch, `losses`."""
+
+    iterations = 1
 
     def __init__(self, learner: Any) -> None:
         self.learner, self.task, self.recipe = learner, learner.task, learner.recipe
@@ -87,9 +98,16 @@ class UpdateRule(ABC):
     def envs(self) -> EnvBatch:
         return self.learner.envs
 
-    @abstractmethod
     def loss(self, request: UpdateRequest) -> tuple[Tensor, UpdateResult]:
         """The loss as a sum. The learner divides it by the result's `count`, added up over all learners."""
+        raise NotImplementedError
+
+    def losses(self, request: UpdateRequest) -> Iterator[tuple[Tensor, UpdateResult]]:
+        """One for each of the `iterations`. The optimiser steps between them."""
+        yield self.loss(request)
+
+    def after_update(self, request: UpdateRequest) -> None:
+        """For what is learnt without gradients."""
 
     def augmented_views(self, observations: Sequence[Observation], generators: Sequence[np.random.Generator]) -> Views:
         return augment(observe(self.envs, observations, self.compute), self.recipe.augment, generators)

@@ -2,18 +2,21 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from thoraxrl.agents.views import Views
+from thoraxrl.data.images import InMemory
 from thoraxrl.data.requests import Request, find_requests
 from thoraxrl.files import PathLike
 from thoraxrl.html.pictures import study_picture, with_caution
+from thoraxrl.prediction.context import stacked_context, with_context
 from thoraxrl.prediction.predictors import Answer, Predictor
 from thoraxrl.prediction.screening import screen
 from thoraxrl.progress import track
@@ -23,7 +26,8 @@ from thoraxrl.storage.run_folder import OutputFolder
 
 BATCH = 16
 
-Inputs = PathLike | Sequence[PathLike]
+Input = PathLike | np.ndarray | Image.Image
+Inputs = Input | Sequence[Input]
 
 
 class Model:
@@ -34,13 +38,26 @@ class Model:
         self._network = stored.network.to(device)
         self._predictor: Predictor = definition(stored.task).predictor(stored)
 
-    def predict(self, images: Inputs, heat_maps: PathLike | None = None, *, any_image: bool = False) -> list[Answer]:
-        """One answer for each study in some files, folders or tables. Pictures go into the new folder `heat_maps`.
+    def predict(
+        self,
+        images: Inputs,
+        heat_maps: PathLike | None = None,
+        *,
+        any_image: bool = False,
+        context: Mapping[str, Any] | None = None,
+    ) -> list[Answer]:
+        """One answer for each study in some files, folders, tables, arrays or Pillow images.
 
-        A file that is unreadable or no chest radiograph gets an item of its own, with a `problem` and no answer.
+        Pictures go into the new folder `heat_maps`. An image that is unreadable or no chest radiograph gets an item of
+        its own, with a `problem` and no answer. `context` is what a model reads beside the images, for each study
+        whose table has no column for it.
         """
-        paths = [Path(path) for path in ([images] if isinstance(images, str | os.PathLike) else images)]
+        given = enumerate([images] if isinstance(images, str | os.PathLike | np.ndarray | Image.Image) else images, 1)
+        paths = [
+            Path(each) if isinstance(each, str | os.PathLike) else InMemory(f"image {n}", each) for n, each in given
+        ]
         requests = find_requests(paths, files_are_views=self._predictor.FILES_ARE_VIEWS)
+        requests = with_context(requests, context or {}, self._network.spec.extras)
         stems = None
         if heat_maps:
             (pictures := OutputFolder(heat_maps)).require_empty()
@@ -53,7 +70,8 @@ class Model:
     def _answers(self, requests: Sequence[Request], stems: Iterator[Path] | None, any_image: bool) -> list[Answer]:
         screened = screen(requests, self._network.spec.images.size, self._trained_on, any_image)
         studies = [np.stack([view.pixels for view in each.views]) for each in screened if each.views]
-        outputs = zip(studies, self._read(studies) if studies else (), strict=True)
+        readable = [request for request, each in zip(requests, screened, strict=True) if each.views]
+        outputs = zip(studies, self._read(studies, readable) if studies else (), strict=True)
         answers: list[Answer] = []
         for request, (views, problems) in zip(requests, screened, strict=True):
             named, own = {"id": request.id} if request.id else {}, []
@@ -61,15 +79,16 @@ class Model:
             if views:
                 pixels, (answer, output) = next(outputs)
                 maps = {"heat_maps": self._save_maps(pixels, output, stem)} if stem else {}
-                own.append({**named, "images": [view.path for view in views], **answer, **maps})
-            own += [{**named, "images": list(files), "problem": problem} for files, problem in problems]
+                own.append({**named, "images": [str(view.path) for view in views], **answer, **maps})
+            own += [{**named, "images": list(map(str, files)), "problem": problem} for files, problem in problems]
             answers += sorted(own, key=lambda item: list(map(request.images.index, item["images"])))
         return answers
 
-    def _read(self, studies: list[np.ndarray]) -> list[tuple[Answer, Any]]:
+    def _read(self, studies: list[np.ndarray], requests: Sequence[Request]) -> list[tuple[Answer, Any]]:
         # Always in float32: in bfloat16 an answer would depend a little on what else is in the batch.
         pixels = torch.from_numpy(np.concatenate(studies)).to(self._device)
-        return self._predictor.predict(Views(pixels, list(map(len, studies))))
+        extras = stacked_context(requests, self._network.spec.extras, self._device)
+        return self._predictor.predict(Views(pixels, list(map(len, studies)), extras))
 
     def _save_maps(self, pixels: np.ndarray, output: Any, stem: Path) -> list[dict[str, str]]:
         maps = self._predictor.heat_maps(torch.from_numpy(pixels).to(self._device), output)

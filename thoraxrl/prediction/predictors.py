@@ -13,7 +13,6 @@ from thoraxrl.agents.heat_maps import finding_maps, label_maps
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer.decoding import generate
 from thoraxrl.data.text import readable
-from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.metrics.findings.labeller import Labeller, make_labeller
 from thoraxrl.storage.model import StoredModel
 
@@ -41,7 +40,7 @@ class ReportPredictor(Predictor):
 
     def predict(self, views: Views) -> list[tuple[Answer, list[str]]]:
         spec = self.network.spec
-        reports = map(Vocabulary(spec.vocabulary).decode, generate(self.network, views, spec.decoding).tokens[:, 0])
+        reports = map(spec.make_vocabulary().decode, generate(self.network, views, spec.decoding).tokens[:, 0])
         return [({"report": readable(words)}, words) for words in reports]
 
     def heat_maps(self, pixels: Tensor, output: list[str]) -> HeatMaps:
@@ -60,12 +59,13 @@ class LabelPredictor(Predictor):
         return [(self._answer(row), row) for row in self.stored.calibration.probabilities(scores)]
 
     def heat_maps(self, pixels: Tensor, output: np.ndarray) -> HeatMaps:
-        labels = self.network.spec.labels
-        return list(zip(labels, label_maps(self.network, pixels, range(len(labels)), self.stored.head), strict=True))
+        spec = self.network.spec
+        maps = label_maps(self.network, pixels, np.flatnonzero(spec.is_finding).tolist(), self.stored.head)
+        return list(zip(compress(spec.labels, spec.is_finding), maps, strict=True))
 
     def _answer(self, probabilities: np.ndarray) -> Answer:
-        labels = self.network.spec.labels
+        spec = self.network.spec
         return {
-            "probabilities": dict(zip(labels, probabilities.tolist(), strict=True)),
-            "findings": list(compress(labels, self.stored.calibration.calls(probabilities))),
+            "probabilities": dict(compress(zip(spec.labels, probabilities.tolist(), strict=True), spec.is_finding)),
+            "findings": list(compress(spec.labels, self.stored.calibration.calls(probabilities) & spec.is_finding)),
         }

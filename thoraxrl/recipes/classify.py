@@ -1,6 +1,6 @@
 """The settings of a run that trains a classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -9,15 +9,17 @@ from thoraxrl.agents.settings import ClassifierSettings
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.recipes.settings import Stage, TemporalDifferenceStage
 
-ClassifierMetric = Literal["mean_auc", "q_mean_auc", "reward"]
-
 
 class ClassifyRecipe(Recipe):
     STAGES, MODEL_STAGES = ("priors", "td"), ("td",)
+    SELECTABLE = ("mean_auc", "q_mean_auc", "reward")
     SEARCH_METRIC = "mean_auc"
 
     task: Literal["classify"] = "classify"
-    select_by: ClassifierMetric = Field("mean_auc", description="The validation metric that picks the best model.")
+    select_by: str = Field(
+        "mean_auc",
+        description=f"The validation metric that picks the best model: {', '.join(SELECTABLE)} or a plug-in.",
+    )
     uncertain: Literal["ignore", "positive", "negative"] = Field(
         "ignore", description="What an uncertain label counts as. An ignored one gives no reward and no loss."
     )
@@ -35,13 +37,18 @@ class ClassifyRecipe(Recipe):
         """An epoch without the probe could win only by chance."""
         return super().best_epoch(history[-1:] if self.fits_probe_last else history)
 
-    def settings_for_agent(self, name: str) -> dict[str, Any]:
-        return {"classifier.priors": list(dict.fromkeys([*self.classifier.priors, name]))}
+    @staticmethod
+    def settings_for_agent(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {"classifier.priors": list(dict.fromkeys([*values["classifier"]["priors"], name]))}
 
     @model_validator(mode="after")
     def _is_trainable(self) -> Self:
         if not self.td.epochs:
             raise ValueError("td.epochs must be at least 1: only that stage trains the diagnostic agent")
+        if self.td.patience and self.fits_probe_last:
+            raise ValueError(
+                "td.patience cannot be used with backbone.fine_tune_size, whose probe comes in the last epoch"
+            )
         if self.priors.epochs and not self.classifier.priors:
             raise ValueError("with no classifier.priors there is nothing for their stage: set priors.epochs=0")
         return self

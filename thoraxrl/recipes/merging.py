@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-PLUGIN_MAPS = (("reward", "weights"), ("reward", "options"), ("classifier", "options"))
+PLUGIN_MAPS = (("reward", "weights"), ("reward", "options"), ("classifier", "options"), ("metric_options",))
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any], path: tuple[str, ...] = ()) -> dict[str, Any]:

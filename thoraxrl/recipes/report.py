@@ -1,5 +1,6 @@
 """The settings of a run that trains a report writer."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -10,15 +11,16 @@ from thoraxrl.envs.settings import RewardSettings
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.recipes.settings import CrossEntropyStage, PolicyGradientStage
 
-ReportMetric = Literal["reward", "text_score", "bleu_4", "meteor", "rouge_l", "cider", "finding_f1", "key_finding_f1"]
-
 
 class ReportRecipe(Recipe):
     STAGES = MODEL_STAGES = ("cross_entropy", "policy_gradient")
+    SELECTABLE = ("reward", "text_score", "bleu_4", "meteor", "rouge_l", "cider", "finding_f1", "key_finding_f1")
     SEARCH_METRIC = "text_score"
 
     task: Literal["report"] = "report"
-    select_by: ReportMetric = Field("reward", description="The validation metric that picks the best model.")
+    select_by: str = Field(
+        "reward", description=f"The validation metric that picks the best model: {', '.join(SELECTABLE)} or a plug-in."
+    )
     guide: str | None = Field(
         None, description="The run folder of a classifier whose frozen backbone and outputs the writer builds on."
     )
@@ -33,7 +35,12 @@ class ReportRecipe(Recipe):
     def parents(self) -> list[str]:
         return [*super().parents, *filter(None, [self.guide])]
 
-    def settings_for_agent(self, name: str) -> dict[str, Any]:
+    @property
+    def agent(self) -> str:
+        return self.writer.name
+
+    @staticmethod
+    def settings_for_agent(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
         return {"writer.name": name}
 
     def second_stage_only(self) -> set[str]:

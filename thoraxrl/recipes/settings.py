@@ -1,18 +1,29 @@
 """Settings of the training stages and of the hardware that runs them."""
 
 import math
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from thoraxrl.agents.settings import Device, Precision
 from thoraxrl.settings import Settings
 
+LengthNormalisation = Literal["none", "sequence", "token", "constant"]
+
 
 class Stage(Settings):
     epochs: int = Field(10, ge=0, description="Passes over the training split; 0 skips the stage.")
     batch_size: int = Field(
         16, ge=1, description="Studies in each update, in total over all learners. Replayed studies come on top."
+    )
+    micro_batch_size: int | None = Field(
+        None,
+        ge=1,
+        description="The most studies that a learner passes through the network at once. Their gradients are "
+        "accumulated, so it saves memory and leaves the update as it is.",
+    )
+    patience: int | None = Field(
+        None, ge=1, description="End the stage early after this many epochs without a better `select_by`."
     )
     learning_rate: float = Field(1e-4, gt=0, description="AdamW's peak learning rate.")
     backbone_factor: float = Field(
@@ -42,12 +53,38 @@ class CrossEntropyStage(Stage):
 
 
 class PolicyGradientStage(Stage):
+    algorithm: str | None = Field(
+        None, description="`scst`, `rloo`, `grpo` or a plug-in's name. If unset, `baseline` chooses."
+    )
     baseline: Literal["greedy", "leave_one_out"] = Field(
         "greedy",
-        description="What is subtracted from a sample's reward: the greedy report's reward (self-critical training), "
-        "or the mean reward of the study's other samples.",
+        description="With no `algorithm`, what is subtracted from a sample's reward: the greedy report's reward "
+        "(`scst`), or the mean reward of the study's other samples (`rloo`).",
     )
-    samples: int = Field(1, ge=1, description="Reports sampled for each study.")
+    samples: int = Field(1, ge=1, description="Reports sampled for each study: the size of a group.")
+    temperature: float = Field(1.0, gt=0, description="Divides the logits in sampling. Higher explores more.")
+    top_p: float = Field(
+        1.0, gt=0, le=1, description="Sample only among the likeliest tokens that together have this probability."
+    )
+    num_iterations: int = Field(1, ge=1, description="Gradient steps on each batch of samples, for `grpo`.")
+    epsilon: float = Field(
+        0.2, gt=0, description="`grpo` stops pushing a token whose probability has changed by this fraction."
+    )
+    epsilon_high: float | None = Field(None, gt=0, description="The same for a rise, if it is to differ.")
+    beta: float | None = Field(
+        None,
+        ge=0,
+        description="Weight of the KL divergence from the model that RL started from. If unset, 0.04 for `grpo`, and "
+        "else 0.",
+    )
+    entropy_coef: float = Field(0.0, ge=0, description="Weight of a bonus for the policy's entropy.")
+    length_normalisation: LengthNormalisation | None = Field(
+        None,
+        description="What the sum over tokens is divided by, as TRL's `loss_type`: each report's length (`sequence`, "
+        "as `grpo`), the batch's tokens (`token`, as `dapo`), `text.max_tokens` (`constant`, as `dr_grpo`) or only "
+        "the number of reports (`none`). If unset, `token` for `grpo`, and else `none`.",
+    )
+    scale_rewards: bool = Field(True, description="`grpo` divides a study's advantages by its rewards' spread.")
     flips: int = Field(
         2,
         ge=1,
@@ -57,7 +94,8 @@ class PolicyGradientStage(Stage):
     )
     even_advantages: bool = Field(
         False,
-        description="Normalise the advantages within each study, so that a few studies do not dominate an update.",
+        description="`scst` and `rloo` normalise the advantages within each study, so that a few studies do not "
+        "dominate an update.",
     )
     cross_entropy_weight: float = Field(
         0.0,
@@ -70,14 +108,26 @@ class PolicyGradientStage(Stage):
         description="`cross_entropy_weight` decays exponentially to this fraction of itself over the stage. The early "
         "weight keeps the writer from settling on one wording too soon.",
     )
+    options: dict[str, Any] = Field({}, description="Constructor arguments for a plug-in algorithm.")
+
+    @property
+    def algorithm_name(self) -> str:
+        return self.algorithm or {"greedy": "scst", "leave_one_out": "rloo"}[self.baseline]
+
+    @property
+    def clip_range(self) -> tuple[float, float]:
+        return 1 - self.epsilon, 1 + (self.epsilon_high or self.epsilon)
 
     def reference_weight(self, progress: float) -> float:
         return self.cross_entropy_weight * self.cross_entropy_end**progress
 
     @model_validator(mode="after")
-    def _has_others(self) -> Self:
-        if self.baseline == "leave_one_out" and self.samples < 2:
-            raise ValueError("the leave_one_out baseline needs samples of 2 or more")
+    def _suits_the_algorithm(self) -> Self:
+        name = self.algorithm_name
+        if name in ("rloo", "grpo") and self.samples < 2:
+            raise ValueError(f"{name} compares a study's samples, so it needs samples of 2 or more")
+        if name in ("scst", "rloo") and self.num_iterations > 1:
+            raise ValueError(f"{name} does not clip, so it cannot reuse samples: set algorithm=grpo")
         return self
 
 

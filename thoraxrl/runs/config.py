@@ -31,9 +31,10 @@ Overrides = Mapping[str, Any] | Sequence[str]
 
 
 def preset_values(task: str, preset: str) -> dict[str, Any]:
+    """`task/agent` gives what the preset changes for that agent."""
     if preset not in PRESETS:
         raise UserError(f"There is no preset '{preset}'. {suggest(preset, PRESETS)}")
-    return parse_yaml(files(__package__).joinpath("presets", f"{preset}.yaml").read_text("utf-8"), preset)[task]
+    return parse_yaml(files(__package__).joinpath("presets", f"{preset}.yaml").read_text("utf-8"), preset).get(task, {})
 
 
 def parse_overrides(overrides: Overrides | None) -> dict[str, Any]:
@@ -49,10 +50,11 @@ def parse_overrides(overrides: Overrides | None) -> dict[str, Any]:
     return parsed
 
 
-def layered(task: str, base: Mapping[str, Any], *layers: Mapping[str, Any]) -> Recipe:
+def layered(task: str, base: Mapping[str, Any], *layers: Mapping[str, Any], agent: str | None = None) -> Recipe:
+    """The `agent` is chosen before the layers, whose options are then its own, and again after them."""
     kind = definition(task).recipe
     values = merged(kind.parse({}).model_dump(), base)
-    for layer in layers:
+    for layer in (kind.settings_for_agent(agent, values) if agent else {}, *layers):
         changed = merged({}, layer)
         if changed.get("task", task) != task:
             raise UserError(f"These settings are for the {changed['task']} task, and this is {task}.")
@@ -61,16 +63,35 @@ def layered(task: str, base: Mapping[str, Any], *layers: Mapping[str, Any]) -> R
             if isinstance(before, dict) and isinstance(chosen, dict) and _drops_options(before, chosen):
                 values[group] = {**before, "options": {}}
         values = merged(values, changed)
+    if agent:
+        values = merged(values, kind.settings_for_agent(agent, values))
     for *groups, key in (path.split(".") for path in PATHS):  # Ray's workers have other directories.
         owner = values.get(groups[0]) if groups else values
         if isinstance(owner, dict) and owner.get(key):
             owner[key] = str(Path(str(owner[key])).expanduser().absolute())
+    _resolve_folders(values)
     if values.get("guide") and "guide" in kind.model_fields:
         from thoraxrl.storage.model import read_description  # It imports torch.
 
         lender = read_description(values["guide"])[1].model_dump()
         values |= {"images": lender["images"], "backbone": lender["backbone"] | {"frozen": True}}
     return kind.parse(values)
+
+
+def _resolve_folders(values: dict[str, Any]) -> None:
+    """A model's name may be a folder's."""
+
+    def resolved(name: Any) -> Any:
+        is_folder = isinstance(name, str) and name and (folder := Path(name).expanduser()).is_dir()
+        return str(folder.absolute()) if is_folder else name
+
+    backbone, writer = values.get("backbone"), values.get("writer")
+    if isinstance(backbone, dict):
+        source, _, place = str(backbone["name"]).partition(":")
+        if source in ("local-dir", "transformers"):
+            backbone["name"] = f"{source}:{resolved(place)}"
+    if isinstance(writer, dict) and writer["name"] == "language_model" and "model" in (writer["options"] or ()):
+        writer["options"] = writer["options"] | {"model": resolved(writer["options"]["model"])}
 
 
 def _drops_options(before: Mapping[str, Any], chosen: Mapping[str, Any]) -> bool:
@@ -89,11 +110,14 @@ def make_recipe(
     """Without a preset: `gpu` on a machine with one, else `cpu`, and the network of the run to start from."""
     definition(task)
     base, from_file = _preset_and_file(task, preset or _default_preset(), config)
-    layers = (from_file, parse_overrides(set), placement_flags(data))
-    recipe = layered(task, base, *layers)
+    layers = [from_file, parse_overrides(set), placement_flags(data)]
+    recipe = layered(task, base, *layers, agent=agent)
     if recipe.init_from.run and base and not preset:
-        recipe = layered(task, base, _network_settings(recipe), *layers)
-    return _with_agent(recipe, agent)
+        layers.insert(0, _network_settings(recipe))
+        recipe = layered(task, base, *layers, agent=agent)
+    if base and (own := preset_values(f"{task}/{recipe.agent}", preset or _default_preset())):
+        return layered(task, base, own, *layers, agent=agent)
+    return recipe
 
 
 def _preset_and_file(task: str, preset: str | None, config: PathLike | None) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -117,8 +141,9 @@ def resumed_recipe(
     saved: Recipe, preset: str | None, config: PathLike | None, overrides: Mapping[str, Any], agent: str | None = None
 ) -> Recipe:
     """Settings that are not repeated are taken from the run; those that are must agree with it."""
-    layers = (*_preset_and_file(saved.task, preset, config), overrides)
-    recipe = _with_agent(layered(saved.task, {}, saved.model_dump(), *layers), agent)
+    base, from_file = _preset_and_file(saved.task, preset, config)
+    own = preset_values(f"{saved.task}/{saved.agent}", preset) if base and preset else {}
+    recipe = layered(saved.task, saved.model_dump(), base, own, from_file, overrides, agent=agent)
     require_same_settings(saved, recipe, FREE_ON_RESUME)
     return recipe
 
@@ -147,10 +172,6 @@ def placement_flags(
 
 def data_settings(overrides: Overrides | None) -> DataSettings:
     return layered("classify", {}, parse_overrides(overrides)).data
-
-
-def _with_agent(recipe: Recipe, agent: str | None) -> Recipe:
-    return recipe if agent is None else layered(recipe.task, recipe.model_dump(), recipe.settings_for_agent(agent))
 
 
 def _default_preset() -> str:

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -11,6 +11,7 @@ from typing import Any
 from thoraxrl.errors import LearnerLostError, UserError
 from thoraxrl.progress import progress_bar, say, warn
 from thoraxrl.recipes.recipe import Recipe
+from thoraxrl.runs.callbacks import OnEpoch, for_rllib, needs_cluster, on_each_epoch
 from thoraxrl.runs.cluster import cluster_address, connected, without_cluster
 from thoraxrl.runs.logs import collapse_warnings, data_notes, epoch_line
 from thoraxrl.runs.preflight import check_cluster
@@ -20,17 +21,20 @@ from thoraxrl.storage.run_folder import RunFolder
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def train_with_recovery(recipe: Recipe, run: RunFolder) -> dict[str, Any]:
+def train_with_recovery(recipe: Recipe, run: RunFolder, callbacks: Sequence[Any] = ()) -> dict[str, Any]:
     hardware, restarts = recipe.hardware, recipe.checkpoints.restarts
     if run.model.exists() and not run.checkpoints_newest_first():
         raise UserError(f"{run.path} has a model and no checkpoint to resume from, and will not be overwritten.")
     remote = hardware.learners > 1 or cluster_address(hardware) is not None
-    with connected(hardware, run.path) if remote else without_cluster():
+    with (
+        connected(hardware, run.path) if remote or needs_cluster(callbacks) else without_cluster(),
+        on_each_epoch(callbacks, recipe, run) as on_epoch,
+    ):
         for restart in count(1):
             placed = recipe.model_copy(update={"hardware": check_cluster(recipe, run.path)}) if remote else recipe
             try:
-                with open_training_run(run, placed, recipe, remote) as training:
-                    warnings = _run_to_end(training)
+                with open_training_run(run, placed, recipe, remote, for_rllib(callbacks)) as training:
+                    warnings = _run_to_end(training, on_epoch)
                 break
             except LearnerLostError as error:
                 if restart > restarts:
@@ -42,7 +46,7 @@ def train_with_recovery(recipe: Recipe, run: RunFolder) -> dict[str, Any]:
     return {"run": str(run.path), "task": recipe.task, **best, "seconds": seconds, "warnings": warnings}
 
 
-def _run_to_end(training: TrainingRun) -> list[str]:
+def _run_to_end(training: TrainingRun, on_epoch: OnEpoch) -> list[str]:
     """Returns the warnings that it gave."""
     algorithm, progress = training.algorithm, training.algorithm.progress
     compute = algorithm.learner_group.first(lambda learner: str(learner.compute))
@@ -62,6 +66,7 @@ def _run_to_end(training: TrainingRun) -> list[str]:
                 while not algorithm.finished and algorithm.stage == stage:
                     entry = training.train_epoch()
                     say("\n".join([epoch_line(entry, epochs), *collapse_warnings(entry)]))
+                    on_epoch(entry)
     warn(*(later := [each for each in training.warnings if each not in warnings]))
     return warnings + later
 

@@ -1,7 +1,7 @@
 """An Algorithm tied to its run folder: checkpoints, the history and the best model are written as it goes."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,11 @@ from thoraxrl.tasks.held_out import validation_overlap
 
 
 @contextmanager
-def open_algorithm(recipe: Recipe, remote: bool = False) -> Iterator[RecipeAlgorithm]:
+def open_algorithm(recipe: Recipe, remote: bool = False, callbacks: Sequence[type] = ()) -> Iterator[RecipeAlgorithm]:
     """A single learner runs in this process, unless it is `remote`."""
     config = definition(recipe.task).algorithm.get_default_config().with_recipe(recipe)
+    if callbacks:
+        config.callbacks(list(callbacks))
     algorithm = config.learners(num_learners=recipe.hardware.learners if remote else None).build_algo()
     try:
         yield algorithm
@@ -27,9 +29,11 @@ def open_algorithm(recipe: Recipe, remote: bool = False) -> Iterator[RecipeAlgor
 
 
 @contextmanager
-def open_training_run(folder: RunFolder, recipe: Recipe, stored: Recipe, remote: bool = False) -> Iterator[TrainingRun]:
+def open_training_run(
+    folder: RunFolder, recipe: Recipe, stored: Recipe, remote: bool = False, callbacks: Sequence[type] = ()
+) -> Iterator[TrainingRun]:
     """`recipe` has this cluster's shares filled in. `stored` is what config.yaml will say."""
-    with open_algorithm(recipe, remote) as algorithm, closing(TensorBoardLog(folder.path)) as log:
+    with open_algorithm(recipe, remote, callbacks) as algorithm, closing(TensorBoardLog(folder.path)) as log:
         yield TrainingRun(algorithm, folder, stored, log)
 
 

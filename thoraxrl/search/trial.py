@@ -44,7 +44,7 @@ class Trial(Trainable):
         self._record = replace(self._folder.read_record() or TrialRecord(point, seed), point=point)
         self._history = self._folder.read_history()
         # A history with epochs missing cannot be ranked, whatever the record says.
-        if self._record.status == "failed" or len(self._history) < plan.recipes(point, seed)[-1].total_epochs:
+        if self._record.status == "failed" or not plan.recipes(point, seed)[-1].is_finished(self._history):
             self._record = replace(self._record, status="stopped", cause="")
         self._folder.write_record(self._record)
         # Under PBT the past may be another trial's, and the scheduler needs none of it.

@@ -16,7 +16,7 @@ from thoraxrl.progress import say
 from thoraxrl.storage.migrations import upgrade_checkpoint
 from thoraxrl.storage.run_folder import UNFINISHED, RunFolder
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VALUES, TENSORS, MANIFEST = "state.json", "state.safetensors", "manifest.json"
 
 
@@ -60,9 +60,9 @@ def read_checkpoint(folder: Path) -> Checkpoint:
     for key, tensor in load_file(folder / TENSORS).items():
         group, _, name = key.partition("/")
         tensors[group][name] = tensor.clone()  # off the file, which will be pruned
-    if manifest["format_version"] == 1:
-        upgrade_checkpoint(tensors)
-    return Checkpoint(json.loads((folder / VALUES).read_bytes()), tensors)
+    values = json.loads((folder / VALUES).read_bytes())
+    upgrade_checkpoint(manifest["format_version"], values, tensors)
+    return Checkpoint(values, tensors)
 
 
 def add_checkpoint(checkpoint: Checkpoint, run: RunFolder, keep: int) -> None:

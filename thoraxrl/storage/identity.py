@@ -11,13 +11,22 @@ from thoraxrl.settings import flatten, require_same
 
 # These can change, as they do in population-based training, without changing what a weight means.
 # The sentences follow from the reports and the labeller, and only constrain what the weights may say.
-FREE_TO_CHANGE = ("decoding.", "backbone.weights", "writer.dropout", "classifier.dropout", "sentences", "stated_as")
+FREE_TO_CHANGE = (
+    "decoding.",
+    "backbone.weights",
+    "writer.dropout",
+    "classifier.dropout",
+    "sentences",
+    "stated_as",
+    "pretrained.config",
+    "backbone_config",
+)
 
 
 def identify(spec: ModelSpec, dataset: Dataset | None) -> dict[str, Any]:
     """The architecture, and digests of the data that do not depend on where it is kept."""
     identity = {
-        key: f"{len(value)} words, digest {_digest(value)}" if key == "vocabulary" else value
+        key: _shortened(key, value)
         for key, value in flatten(spec.model_dump(mode="json")).items()
         if not key.startswith(FREE_TO_CHANGE)
     }
@@ -31,12 +40,20 @@ def identify(spec: ModelSpec, dataset: Dataset | None) -> dict[str, Any]:
             f"the digest of the {split} labels": _digest(sorted((s.labels or {}).items()) for s in studies),
             f"the digest of the {split} images' sizes": _digest(sizes),
         }
+        if dataset and dataset.context_names:
+            identity[f"the digest of the {split} context"] = _digest(study.context for study in studies)
     return identity
 
 
 def require_same_identity(saved: dict[str, Any], current: dict[str, Any]) -> None:
     fixed = {key: value for key, value in saved.items() if not key.startswith(FREE_TO_CHANGE)}
     require_same(fixed, current, "other data or another architecture")
+
+
+def _shortened(key: str, value: Any) -> Any:
+    if key == "vocabulary":
+        return f"{len(value)} words, digest {_digest(value)}"
+    return _digest([value]) if key == "pretrained.tokenizer" else value
 
 
 def _digest(items: Iterable[Any]) -> str:

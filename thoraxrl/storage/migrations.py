@@ -1,5 +1,7 @@
 """Bringing stored weights up to today's networks. They give the same answers afterwards."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -16,8 +18,15 @@ def with_finding_values(weights: dict[str, Tensor], prefix: str = "", threshold:
         weights[f"{probe}fold_biases"] = bias.repeat(FOLDS, 1)
 
 
-def upgrade_checkpoint(tensors: dict[str, dict[str, Tensor]]) -> None:
-    """From version 1."""
+def upgrade_checkpoint(version: int, values: dict[str, Any], tensors: dict[str, dict[str, Tensor]]) -> None:
+    if version < 2:
+        _add_finding_values(tensors)
+    if version < 3:  # All of an epoch's figures had one divisor.
+        progress = values["progress"]
+        progress["epoch_counts"] = dict.fromkeys(progress["epoch_sums"], progress.pop("epoch_count"))
+
+
+def _add_finding_values(tensors: dict[str, dict[str, Tensor]]) -> None:
     with_finding_values(tensors["best"])
     with_finding_values(module := tensors["module"], "network.")
     if (values := module.get("network.caller.values")) is not None:

@@ -26,8 +26,9 @@ from thoraxrl.settings import Settings
 from thoraxrl.storage.checkpoint import save_tensors
 from thoraxrl.storage.migrations import with_finding_values
 from thoraxrl.storage.run_folder import RunFolder, where_to_look
+from thoraxrl.storage.yaml_files import keep_token_row
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 WEIGHTS, DESCRIPTION, FINGERPRINTS = "model.safetensors", "model.json", "fingerprints.safetensors"
 SECTIONS = {"preprocessing": ("images", "text"), "architecture": ("backbone", "writer", "classifier", "guide")}
 LARGEST_WEIGHT = 1e15
@@ -117,6 +118,9 @@ def read_description(run: PathLike) -> tuple[str, Any, dict[str, Any]]:
     with _description(run) as values:
         task, kind = values["task"], definition(values["task"]).model_spec
         flat = values | values["preprocessing"] | values["architecture"]
+        if values["format_version"] < 5:
+            keep_token_row(flat["backbone"])
+            keep_token_row((flat.get("guide") or {}).get("backbone"))
         fitted = {key: values[key] for key in kind.FITTED}
         return task, kind.model_validate({key: flat[key] for key in kind.model_fields if key in flat}), fitted
 

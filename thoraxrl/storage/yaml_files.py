@@ -10,7 +10,7 @@ import yaml
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike, read_text
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class _Loader(yaml.SafeLoader):
@@ -46,7 +46,17 @@ def read_stored_settings(path: PathLike) -> dict[str, Any]:
     values, version = _read_with_version(path)
     if version == 1 and isinstance(values.get("text"), dict):
         values["text"].setdefault("count_by", "occurrence")
+    if version < 4 and isinstance(values.get("env"), dict) and values["env"].get("id"):
+        values["env"].setdefault("extras", False)
+    if version < 4:
+        keep_token_row(values.get("backbone"))
     return values
+
+
+def keep_token_row(backbone: Any) -> None:
+    """Before settings version 4 and model version 5, these families' tokens were not read as a grid."""
+    if isinstance(backbone, dict) and str(backbone.get("name")).startswith(("pit_", "coat_", "volo_")):
+        backbone.setdefault("in_one_row", True)
 
 
 def _read_with_version(path: PathLike) -> tuple[dict[str, Any], int]:

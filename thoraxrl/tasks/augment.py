@@ -41,7 +41,7 @@ def drop_views(views: Views, settings: AugmentSettings, generators: Sequence[np.
         return views
     alone = [random.random() < settings.one_view for random in generators]
     kept = [study[:1] if cut else study for study, cut in zip(views.data.split(views.counts), alone, strict=True)]
-    return Views(torch.cat(kept), list(map(len, kept)))
+    return Views(torch.cat(kept), list(map(len, kept)), views.extras)
 
 
 def _jitter(pixels: Tensor, changes: Tensor) -> Tensor:

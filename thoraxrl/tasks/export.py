@@ -40,7 +40,7 @@ class ModelExporter:
         """Weights that no epoch has chosen, with their `predictions` for the validation split."""
         fitted = self._task.fit_to_validation(predictions, self._spec, stage)
         fitted["warnings"] = [*fitted.get("warnings", ()), f"The model was saved early, in the {stage} stage."]
-        validation = self._task.summarise(predictions, stage)
+        validation = self._task.summarise(predictions, self._spec, stage)
         self.save(folder, weights, {"stage": stage, "epoch": epoch, "validation": validation, "fitted": fitted})
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from thoraxrl.agents.backbones.backbone import ARCHITECTURE
 from thoraxrl.agents.settings import ModelSpec
 from thoraxrl.agents.transfer import carry_over
+from thoraxrl.agents.writer import Writer
 from thoraxrl.errors import UserError
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.registry import definition
@@ -18,6 +19,8 @@ def initial_network(recipe: Recipe, spec: Any) -> tuple[Any, list[str]]:
     source = load_model(recipe.init_from.run).network if recipe.init_from.run else None
     inherits_backbone = bool(guide_run) or (source is not None and _same_backbone(source.spec, spec))
     network, account = build(spec, not inherits_backbone), []
+    if isinstance(network, Writer):
+        network.load_pretrained()
     if source is not None:
         if source.spec.backbone.name.partition(".")[0] != spec.backbone.name.partition(".")[0]:
             del source.backbone  # Another architecture's weights may fit here and there, and would only do harm.

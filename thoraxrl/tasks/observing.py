@@ -1,6 +1,8 @@
 """From environments' observations to tensors on the device."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -8,10 +10,14 @@ import torch
 
 from thoraxrl.agents.backbones.backbone import Backbone
 from thoraxrl.agents.compute import Compute
+from thoraxrl.agents.settings import Extra
 from thoraxrl.agents.views import Views
 from thoraxrl.envs.base import Observation
 from thoraxrl.envs.batch import EnvBatch
+from thoraxrl.envs.extras import Extras, extras_of
 from thoraxrl.envs.features import FeatureEnvBatch
+
+EPISODES_MEASURED, MOST_MEANS = 256, 1024
 
 
 def open_envs(make_env: Callable[[], gymnasium.Env], compute: Compute, frozen: Backbone | None) -> EnvBatch:
@@ -30,10 +36,31 @@ def open_envs(make_env: Callable[[], gymnasium.Env], compute: Compute, frozen: B
 
 
 def observe(envs: EnvBatch, observations: Sequence[Observation], compute: Compute) -> Views:
-    array, counts = envs.observed(observations)
+    array, counts, extras = envs.observed(observations)
     data = torch.from_numpy(array)
     if isinstance(envs, FeatureEnvBatch):
         data = data.view(compute.dtype)
     if compute.device.type == "cuda":
         data = data.pin_memory()
-    return Views(data.to(compute.device, non_blocking=True), counts)
+    return Views(data.to(compute.device, non_blocking=True), counts, on_device(extras, compute.device))
+
+
+def on_device(extras: Extras, device: torch.device) -> dict[str, Any]:
+    return {name: own if isinstance(own, list) else torch.from_numpy(own).to(device) for name, own in extras.items()}
+
+
+def measure_extras(env: gymnasium.Env) -> dict[str, Extra]:
+    """From the first observations of some seeded episodes."""
+    if not extras_of([env.reset(seed=0)[0]], env.observation_space):
+        return {}
+    observations = [deepcopy({**env.reset(seed=seed)[0], "images": None}) for seed in range(EPISODES_MEASURED)]
+    measured = {}
+    for name, values in extras_of(observations, env.observation_space).items():
+        if isinstance(values, list):
+            measured[name] = Extra()
+            continue
+        known = np.ma.masked_invalid(values.reshape(-1, values[0].size if values[0].size <= MOST_MEANS else 1))
+        mean, spread = known.mean(0, np.float64).filled(0), known.std(0, np.float64).filled(0)
+        spread = np.where(spread > 1e-6 * np.abs(mean), spread, 1)
+        measured[name] = Extra(shape=list(values.shape[1:]), mean=mean.tolist(), spread=spread.tolist())
+    return measured

@@ -11,17 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from thoraxrl.agents.backbones.sources import describe_backbone
 from thoraxrl.agents.compute import Compute
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.studies import Dataset, Study
 from thoraxrl.envs.base import Observation
 from thoraxrl.envs.batch import EnvBatch, Key
 from thoraxrl.envs.contract import check_held_out, check_steady_rewards
-from thoraxrl.envs.making import EnvMaker, Registrations
+from thoraxrl.envs.making import EnvMaker, Registrations, find_spec
 from thoraxrl.errors import UserError
+from thoraxrl.functions import PluginFunction, find_function
 from thoraxrl.metrics.bootstrap import Estimates, System, overall, resample
+from thoraxrl.metrics.plugged_in import load_metrics
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.registry import definition
+from thoraxrl.tasks.observing import measure_extras
 
 Metrics = dict[str, float | None]
 
@@ -71,6 +75,15 @@ class Task[TaskRecipe: Recipe, Record](ABC):
             raise UserError(f"Name a data set: the environment {self.env_id} needs one.")
         return data if isinstance(data, Dataset) else read_dataset(data, self.recipe.data, self._whole_as)
 
+    @cached_property
+    def metrics(self) -> list[PluginFunction]:
+        return load_metrics(self.recipe.metric_names, self.recipe.metric_options)
+
+    def rows_of(self, records: Sequence[Any]) -> list[dict[str, Any]]:
+        """What a metric may ask of each record's study."""
+        known = {study.id: study for study in self.dataset.studies} if self.dataset and self.metrics else {}
+        return [known[r.study].row() if r.study in known else {"study": r.study, "patient": r.patient} for r in records]
+
     def studies(self, split: str) -> list[Study]:
         """Those that the environment can show, without reading any."""
         if self.dataset is None:
@@ -88,8 +101,11 @@ class Task[TaskRecipe: Recipe, Record](ABC):
     @torch.no_grad()
     def checked_spec(self) -> Any:
         """Raises a UserError if the data or the environment cannot be trained on."""
+        self.find_plugins()
         with self.env_maker("train")() as env:
             spec = self.model_spec(env)
+            extras = measure_extras(env) if self.recipe.env.extras else {}
+        spec = spec.model_copy(update={"extras": extras, "backbone_config": describe_backbone(spec.backbone)})
         with self.env_maker("validation", spec).for_scoring() as env:
             check_held_out(env)
             if self.recipe.select_by == "reward":
@@ -118,8 +134,9 @@ class Task[TaskRecipe: Recipe, Record](ABC):
         network.eval()
         return list(chain.from_iterable(self._run_batch(network, envs, keys, compute, stage) for keys in batches))
 
-    def episodes_per_update(self, stage: str) -> int:
-        return self.recipe.stage(stage).batch_size
+    def episodes(self, studies: int) -> int:
+        """How many hold so many studies."""
+        return studies
 
     def fit_to_validation(self, records: Sequence[Record], spec: Any, stage: str) -> dict[str, Any]:
         """What is saved beside the best weights."""
@@ -134,9 +151,11 @@ class Task[TaskRecipe: Recipe, Record](ABC):
         """The part of the network that makes a model after that stage."""
         return spec, weights
 
-    @abstractmethod
     def find_plugins(self) -> None:
         """Import all that the recipe names, or raise a UserError. No data is read."""
+        find_spec(self.env_id)
+        for name in self.recipe.metric_names:
+            find_function("metrics", name)
 
     @abstractmethod
     def model_spec(self, env: gymnasium.Env) -> Any: ...
@@ -150,7 +169,7 @@ class Task[TaskRecipe: Recipe, Record](ABC):
         """The scores, for any weighting of the studies."""
 
     @abstractmethod
-    def summarise(self, records: Sequence[Record], stage: str) -> Metrics: ...
+    def summarise(self, records: Sequence[Record], spec: Any, stage: str) -> Metrics: ...
 
     def _wrap(self, env: gymnasium.Env) -> gymnasium.Env:
         return env

@@ -1,8 +1,8 @@
-"""Any timm model, as a function from grey pixels to a grid of features."""
+"""An image encoder, as a function from grey pixels to a grid of features."""
 
 import hashlib
 import math
-from pathlib import Path
+from functools import partial
 from typing import Any, Self
 
 import timm
@@ -12,15 +12,15 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from thoraxrl.agents.backbones.features import Standardiser, pooled
-from thoraxrl.agents.backbones.googlenet import GoogLeNet
-from thoraxrl.agents.backbones.swin import use_our_attention
-from thoraxrl.agents.settings import BackboneSettings, ModelSpec
+from thoraxrl.agents.backbones.sources import create_model, describe_backbone
+from thoraxrl.agents.extras import with_usual_extras
+from thoraxrl.agents.settings import ModelSpec
 from thoraxrl.agents.views import Views
-from thoraxrl.errors import UserError, suggest
+from thoraxrl.errors import UserError
 
 # In larger pieces the activations leave the processor's cache, and each comes from the system as fresh pages.
 PIXELS_AT_ONCE_ON_CPU = 8 * 224**2
-ARCHITECTURE = {"name", "options", "fine_tune_size", "drop_stages", "grid"}
+ARCHITECTURE = {"name", "options", "fine_tune_size", "drop_stages", "grid", "in_one_row"}
 
 
 class Backbone(nn.Module):
@@ -29,13 +29,13 @@ class Backbone(nn.Module):
 
     def __init__(self, spec: ModelSpec, load_pretrained: bool) -> None:
         super().__init__()
-        self._images, self._settings = spec.images, spec.backbone
+        self._images, self._settings, self._extras = spec.images, spec.backbone, spec.extras
+        self._by_intermediates: list[nn.Module] = []
         size, smaller = spec.images.size, spec.backbone.fine_tune_size
         self._size = min(size, smaller or size)
-        self.model = _create_model(spec.backbone, self._size, load_pretrained).requires_grad_(not spec.backbone.frozen)
-        self.frozen_copy = (
-            _create_model(spec.backbone, size, load_pretrained).requires_grad_(False) if smaller else None
-        )
+        create = partial(create_model, spec.backbone, spec.backbone_config or describe_backbone(spec.backbone))
+        self.model = create(self._size, load_pretrained).requires_grad_(not spec.backbone.frozen)
+        self.frozen_copy = create(size, load_pretrained).requires_grad_(False) if smaller else None
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(self.model.pretrained_cfg[name]).view(1, -1, 1, 1))
         self.rows, self.columns, self.channels = shape = self._output_shape()
@@ -48,6 +48,7 @@ class Backbone(nn.Module):
         The frozen copy's channels come last.
         """
         features = self.extract(views.data, with_copy) if views.are_pixels else views.data
+        views = with_usual_extras(views, self._extras)
         return views.holding(self.standardiser(features) if self.standardiser else features)
 
     def extract(self, pixels: Tensor, with_copy: bool = True) -> Tensor:
@@ -62,17 +63,29 @@ class Backbone(nn.Module):
         return torch.cat([self._features(model, piece) for piece in pixels.tensor_split(min(pieces, len(pixels)))])
 
     def _features(self, model: Any, pixels: Tensor) -> Tensor:
-        scaled, cut = self._normalised(pixels), self._settings.drop_stages > 0
-        features = model(scaled)[-1] if cut else model.forward_features(scaled)
-        if features.ndim == 3:  # a sequence, perhaps led by class tokens
-            features = features[:, getattr(model, "num_prefix_tokens", 0) :]
-            side = math.isqrt(features.shape[1])
-            features = features.unflatten(1, (side, side) if side**2 == features.shape[1] else (1, -1))
-        elif getattr(model, "output_fmt", "NCHW") == "NCHW":
-            features = features.permute(0, 2, 3, 1)
+        cut, features = self._settings.drop_stages > 0, self._grid(model, self._normalised(pixels))
         if cut:  # The model's last norm went with its last stage.
             features = F.layer_norm(features, features.shape[-1:])
         return pooled(features, self._settings.grid) if self._settings.grid else features
+
+    def _grid(self, model: Any, scaled: Tensor) -> Tensor:
+        """[views, rows, columns, channels]."""
+        if model in self._by_intermediates:
+            return model.forward_intermediates(scaled, indices=1, norm=True, intermediates_only=True)[-1].movedim(1, -1)
+        features = model(scaled)[-1] if self._settings.drop_stages else model.forward_features(scaled)
+        prefix = getattr(model, "num_prefix_tokens", 0)  # class tokens and registers
+        if self._settings.in_one_row and isinstance(features, Tensor) and features.ndim == 3:
+            return features[:, None, prefix:]
+        if not _is_a_grid(features, prefix):
+            # Some families give only a class token, or several sequences, or do not say which tokens are patches.
+            if not hasattr(model, "forward_intermediates"):
+                shape = list(features.shape[1:]) if isinstance(features, Tensor) else type(features).__name__
+                raise UserError(f"The backbone '{self._settings.name}' gives {shape}, which is no grid of patches.")
+            self._by_intermediates.append(model)
+            return self._grid(model, scaled)
+        if features.ndim == 3:
+            return features[:, prefix:].unflatten(1, (math.isqrt(features.shape[1] - prefix), -1))
+        return features.permute(0, 2, 3, 1) if getattr(model, "output_fmt", "NCHW") == "NCHW" else features
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode and not self._settings.frozen)
@@ -107,7 +120,11 @@ class Backbone(nn.Module):
         size = self._images.size
         try:
             return self.eval().extract(torch.zeros(1, size, size)).shape[1:]
-        except (AssertionError, RuntimeError) as error:
+        except UserError:
+            raise
+        except IndexError:
+            raise UserError(f"backbone.drop_stages: '{self._settings.name}' has too few stages.") from None
+        except (AssertionError, RuntimeError, ValueError) as error:
             sizes = f"{size} pixels" + f", or backbone.fine_tune_size={self._size}" * (self._size < size)
             raise UserError(f"'{self._settings.name}' cannot take images of {sizes}: {error}") from None
 
@@ -116,41 +133,8 @@ def _shrunk(pixels: Tensor, size: int) -> Tensor:
     return pixels if pixels.shape[-1] == size else F.adaptive_avg_pool2d(pixels.float(), size)
 
 
-def _create_model(settings: BackboneSettings, size: int, load_pretrained: bool) -> Any:
-    name, options = settings.name, dict(settings.options)
-    if not (timm.is_model(name) or name == "googlenet"):
-        raise UserError(f"timm has no model '{name}'. {_nearest_model(name)}")
-    pretrained = load_pretrained and (settings.pretrained or settings.weights is not None)
-    if pretrained and settings.weights:
-        if not Path(settings.weights).is_file():
-            raise UserError(f"backbone.weights: {settings.weights} does not exist.")
-        options["pretrained_cfg_overlay"] = {"file": settings.weights}
-    try:
-        if name == "googlenet":
-            return GoogLeNet(pretrained, settings.weights, settings.drop_stages, **settings.options)
-        if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
-            options.setdefault("img_size", size)
-        if settings.drop_stages:
-            options |= {"features_only": True, "out_indices": (-1 - settings.drop_stages,)}
-        model = timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
-    except IndexError:
-        raise UserError(f"backbone.drop_stages: '{name}' has too few stages to drop {settings.drop_stages}.") from None
-    except Exception as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        if not pretrained or isinstance(error, TypeError):
-            raise UserError(f"The backbone '{name}' cannot be built: {cause}") from None
-        raise UserError(
-            f"The pretrained weights of '{name}' could not be loaded from "
-            f"{settings.weights or 'the internet'}: {cause}\n"
-            "Fetch them on a machine that can, and name the file with --set backbone.weights=FILE."
-        ) from None
-    use_our_attention(model)
-    for unused in ("head", "pre_logits"):  # VGG's classifier alone has 120 million weights
-        if hasattr(model, unused):
-            setattr(model, unused, nn.Identity())
-    return model.to(memory_format=torch.channels_last)
-
-
-def _nearest_model(name: str) -> str:
-    hint = suggest(name.partition(".")[0], timm.list_models())
-    return hint if hint.startswith("Did") else "timm.list_models() names them all."
+def _is_a_grid(features: Any, prefix: int) -> bool:
+    if not isinstance(features, Tensor) or features.ndim != 3:
+        return isinstance(features, Tensor) and features.ndim == 4
+    patches = features.shape[1] - prefix
+    return patches > 1 and math.isqrt(patches) ** 2 == patches

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from thoraxrl import plugins
 from thoraxrl.agents.backbones.backbone import Backbone
 from thoraxrl.agents.classifier.diagnostic import DiagnosticAgent
+from thoraxrl.agents.extras import ExtrasEncoder
 from thoraxrl.agents.layers import learnable_embedding
 from thoraxrl.agents.priors import Advice, PriorAgent
 from thoraxrl.agents.probe import RegionalProbe
@@ -70,6 +71,9 @@ class Team(nn.Module):
         self.probe_rewards = nn.Buffer(torch.full((2, labels, 2), 0.5)) if self.probe and settings.q_logits else None
         self.probe_share, self._q_logits = settings.probe_share, settings.q_logits
         self._channels = backbone.trained_channels
+        self.extras = ExtrasEncoder(spec.extras, settings.width) if spec.extras else None
+        # The probe knows only what a call pays at once, which says nothing of a decision that pays later.
+        self.probed = nn.Buffer(torch.tensor(spec.is_finding).float()[:, None], persistent=False)
 
     @property
     def uses_probe(self) -> bool:
@@ -77,7 +81,13 @@ class Team(nn.Module):
         return bool(self.probe and self.probe_share and not self.training and self.probe.studies_seen.any())
 
     def state(self, features: Views) -> Views:
-        return features.holding(self.projection(features.data[..., : self._channels]))
+        state = self.projection(features.data[..., : self._channels])
+        if self.extras is not None:
+            views = torch.tensor(features.counts, device=state.device)
+            state = (
+                state + self.extras(features).sum(1).repeat_interleave(views, 0, output_size=len(state))[:, None, None]
+            )
+        return features.holding(state)
 
     def initialise_biases(self, prevalence: Tensor, rewards: Tensor) -> None:
         """Start each label at its log-odds, and at the mean reward of each call."""
@@ -103,7 +113,7 @@ class Team(nn.Module):
             logits, values = self.probe(features), main[..., 1:]
             if self.probe_rewards is not None:
                 values = self._q_values(logits.sigmoid(), self.probe_rewards, Q_MARGIN)
-            main = main.lerp(torch.cat([logits[..., None], values], dim=-1), self.probe_share)
+            main = main.lerp(torch.cat([logits[..., None], values], dim=-1), self.probe_share * self.probed)
         stacked = torch.stack([main, *outputs], dim=1)
         return ClassifierOutput(stacked[..., 0], stacked[..., 1:]), evidence
 

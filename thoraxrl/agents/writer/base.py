@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from thoraxrl import plugins
 from thoraxrl.agents.backbones.backbone import Backbone
 from thoraxrl.agents.probe import RegionalProbe
-from thoraxrl.agents.settings import DecodingSettings, WriterSpec
+from thoraxrl.agents.settings import DecodingSettings, PretrainedText, WriterSpec
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer.findings import FindingClassifier
 from thoraxrl.agents.writer.grammar import Grammar
@@ -49,6 +49,14 @@ class Writer(nn.Module, ABC):
         self.grammar = Grammar(spec) if spec.sentences else None
         self.never_written = nn.Buffer(torch.zeros(len(spec.vocabulary), dtype=torch.bool), persistent=False)
         self.never_written[UNKNOWN] = spec.text.protocol != "published"
+
+    @classmethod
+    def pretrained_text(cls, options: dict[str, Any]) -> PretrainedText | None:
+        """For a writer that has a tokenizer of its own. It is stored with the model, as `spec.pretrained`."""
+        return None
+
+    def load_pretrained(self) -> None:
+        """Called when training starts, and never when a stored model is opened."""
 
     @abstractmethod
     def encode(self, features: Views) -> Any:

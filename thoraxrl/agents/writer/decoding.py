@@ -62,10 +62,24 @@ class _Policy:
             self._grammar_state.reorder(parents)
 
 
-def policy_logits(writer: Writer, logits: Tensor, reports: Reports, calls: Tensor | None) -> Tensor:
-    """The teacher-forced `logits` of `reports`, constrained as they were while those were sampled."""
+def allowed_tokens(
+    writer: Writer, logits: Tensor, reports: Reports, places: Tensor, calls: Tensor | None, top_p: float
+) -> Tensor:
+    """[places, vocabulary]: what `sample` could draw at these `places` of `reports`, which have these `logits`."""
     grammar = writer.grammar
-    return writer.constrain(logits, reports.slots.unpad(grammar.masks(reports.inputs, calls)) if grammar else None)
+    grammatical = reports.slots.unpad(grammar.masks(reports.inputs, calls))[places] if grammar else None
+    allowed = nucleus(writer.constrain(logits, grammatical), top_p).isfinite()
+    # Decoding rounds differently, so a token that was drawn at the nucleus's very edge could now fall outside.
+    return allowed.scatter_(1, reports.targets[places, None], True)
+
+
+def nucleus(logits: Tensor, top_p: float) -> Tensor:
+    """Only the likeliest tokens stay: the fewest whose probabilities reach `top_p`."""
+    if top_p == 1:
+        return logits
+    ranked = logits.sort(descending=True).values
+    kept = (ranked.softmax(-1).cumsum(-1) < top_p).sum(-1, keepdim=True).clamp(max=logits.shape[-1] - 1)
+    return logits.masked_fill(logits < ranked.gather(-1, kept), -torch.inf)
 
 
 def next_token_logits(writer: Writer, views: Views, prefixes: Tensor) -> Tensor:
@@ -80,7 +94,14 @@ def next_token_logits(writer: Writer, views: Views, prefixes: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def sample(writer: Writer, encoded: Any, noise: np.ndarray, calls: Tensor | None = None) -> Sequences:
+def sample(
+    writer: Writer,
+    encoded: Any,
+    noise: np.ndarray,
+    calls: Tensor | None = None,
+    temperature: float = 1,
+    top_p: float = 1,
+) -> Sequences:
     """Draw each token at its number in `noise` `[studies, tries, max_tokens]`, uniform on [0, 1).
 
     Where that is GREEDY the likeliest token is taken, so samples and their baseline share one pass.
@@ -97,7 +118,9 @@ def sample(writer: Writer, encoded: Any, noise: np.ndarray, calls: Tensor | None
         if (rows := _rows_to_run(unfinished, step)) is None:
             break
         logits = state.step(chosen[rows], rows)
-        chosen[rows] = logits.argmax(-1) if all_greedy else _draw(logits, draws[rows, step])
+        chosen[rows] = (
+            logits.argmax(-1) if all_greedy else _draw(nucleus(logits / temperature, top_p), draws[rows, step])
+        )
         tokens[:, step] = chosen.masked_fill_(~unfinished, END)
         unfinished = chosen != END
     return _sequences(tokens.view(studies, tries, steps))

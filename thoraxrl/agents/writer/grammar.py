@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from thoraxrl.agents.settings import WriterSpec
-from thoraxrl.data.vocabulary import END, Vocabulary
+from thoraxrl.data.vocabulary import END
 from thoraxrl.metrics.coherence import phrases_of
 
 ROOT = 0
@@ -21,17 +21,18 @@ class Grammar(nn.Module):
 
     def __init__(self, spec: WriterSpec) -> None:
         super().__init__()
-        vocabulary, self.max_tokens = Vocabulary(spec.vocabulary), spec.text.token_limit
+        vocabulary, self.max_tokens = spec.make_vocabulary(), spec.text.token_limit
         self.grounded = bool(spec.stated_as)
         # Where each finding has several wordings, no room can be kept for them, so they come first.
         within = spec.writer.findings_within if self.grounded else 0
         self.findings_within = self.max_tokens if within is None else within
-        sentences = sorted(spec.sentences, key=lambda each: each.text.split())
+        sentences = sorted(spec.sentences, key=lambda each: vocabulary.encode(each.text.split()))
         words = [tuple(each.text.split()) for each in sentences]
+        tokens = list(map(vocabulary.encode, words))
         edges, runs, ends = dict[tuple[int, int], int](), [[0, 0]], [False]
-        for number, sentence in enumerate(words):
+        for number, sentence in enumerate(tokens):
             node = ROOT
-            for token in vocabulary.encode(sentence):
+            for token in sentence:
                 if (node := edges.setdefault((node, token), len(runs))) == len(runs):
                     runs.append([number, number])
                     ends.append(False)
@@ -48,7 +49,7 @@ class Grammar(nn.Module):
             "child": children,
             "runs": torch.tensor(runs),
             "ends": torch.tensor(ends),
-            "lengths": torch.tensor(list(map(len, words))),
+            "lengths": torch.tensor(list(map(len, tokens))),
             "asserts": asserts,
             "denies": denies,
             "clashes": repeats | (asserts @ denies.T + denies @ asserts.T > 0),

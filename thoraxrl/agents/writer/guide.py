@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from thoraxrl.agents.backbones.backbone import Backbone
 from thoraxrl.agents.classifier.network import MAIN, Team
+from thoraxrl.agents.extras import with_usual_extras
 from thoraxrl.agents.settings import GuideSpec
 from thoraxrl.agents.views import Views
 
@@ -26,7 +27,7 @@ class Guide(nn.Module):
 
     def forward(self, features: Views) -> Tensor:
         """[studies, labels, width]."""
-        outputs, evidence = self.team.forward_with_evidence(features)
+        outputs, evidence = self.team.forward_with_evidence(with_usual_extras(features, self._spec.extras))
         scores = getattr(outputs, self._spec.head)[:, MAIN]
         probabilities = (self._spec.slope * scores + self.offsets).sigmoid()[..., None]
         said = self.absent + probabilities * (self.present - self.absent)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from thoraxrl.agents.backbones.backbone import Backbone
 from thoraxrl.agents.backbones.features import pooled
+from thoraxrl.agents.extras import ExtrasEncoder
 from thoraxrl.agents.layers import (
     Context,
     CrossAttention,
@@ -96,6 +97,7 @@ class MemoryWriter(Writer):
         self.output = nn.Linear(width, len(spec.vocabulary))
         self.dropout = nn.Dropout(settings.dropout)
         self.guide = Guide(spec.guide, backbone, width) if spec.guide else None
+        self.extras = ExtrasEncoder(spec.extras, width) if spec.extras else None
 
     def encode(self, features: Views) -> list[Context]:
         return self.encode_with(features, self.calls(features, self.spec.decoding))
@@ -108,8 +110,7 @@ class MemoryWriter(Writer):
             tokens = layer(tokens, mask)
         if self.finding_classifier is not None and findings is not None:
             tokens = tokens + self.finding_classifier.prompt(findings)
-        if self.guide is not None:
-            advice = self.guide(features)
+        for advice in (source(features) for source in (self.guide, self.extras) if source is not None):
             tokens = torch.cat([advice, tokens], dim=1)
             mask = None if mask is None else F.pad(mask, (advice.shape[1], 0), value=True)
         patches = Patches(self.encoder_norm(tokens), mask)

@@ -30,7 +30,8 @@ class OpenIReader(Reader):
             report = collector.report(sections.get("FINDINGS", ""), sections.get("IMPRESSION", ""))
             if images := tuple(f"{image.get('id')}.png" for image in root.iter("parentImage")):
                 id = f"CXR{file.stem}"
-                collector.add(file.name, Study(id, id, images, report=report), known_gaps=True)
+                study = Study(id, id, images, report=report, columns={"indication": sections.get("INDICATION", "")})
+                collector.add(file.name, study, known_gaps=True)
             else:
                 collector.gaps[NO_IMAGES] += 1
         return collector.dataset("iu-openi", ["train"])
@@ -47,12 +48,14 @@ class KaggleReader(Reader):
         for _, (uid, name, projection) in read_columns(projections, ("uid", "filename", "projection")):
             images[identifier(uid)].append((name, view_name(projection)))
         rows = read_columns(table, ("uid", "findings", "impression"))
+        asked = read_columns(table, ("uid", "indication")) if "indication" in self.settings.context else ()
+        columns = {uid: {"indication": indication} for _, (uid, indication) in asked}
         for line, (uid, findings, impression) in rows:
             if identifier(uid) not in images:
                 collector.gaps[NO_IMAGES] += 1
                 continue
             id, (names, views) = f"CXR{identifier(uid)}", zip(*images[identifier(uid)], strict=True)
-            study = Study(id, id, names, report=collector.report(findings, impression))
+            study = Study(id, id, names, report=collector.report(findings, impression), columns=columns.get(uid, {}))
             collector.add(f"line {line}", study, views, known_gaps=True)
         if unreported := images.keys() - {identifier(row.cells[0]) for row in rows}:
             collector.gaps["studies with no report"] = len(unreported)

@@ -7,7 +7,7 @@ from typing import Literal
 from thoraxrl.data.cells import SPLIT_NAMES, identifier, view_name
 from thoraxrl.data.layouts.collector import StudyCollector
 from thoraxrl.data.layouts.reader import Reader
-from thoraxrl.data.sections import split_sections
+from thoraxrl.data.sections import indication_of, split_sections
 from thoraxrl.data.studies import OBSERVATIONS, Dataset, Study
 from thoraxrl.data.tables import Row, read_columns
 from thoraxrl.errors import UserError
@@ -34,6 +34,7 @@ class MimicReader(Reader):
         for line, (image, study, patient, name) in read_columns(table, ("dicom_id", "study_id", "subject_id", "split")):
             studies[identifier(patient), identifier(study), name].append((line, image))
         views = {image: view for _, (image, view) in _rows(folder, "metadata", ("dicom_id", "ViewPosition"))}
+        dates = _dates(folder) if "earlier_report" in self.settings.context else {}
         labelled = {identifier(row.cells[0]): row for row in _rows(folder, self._labeller, ("study_id", *OBSERVATIONS))}
         roots = [Path(self._reports)] if self._reports else [folder / name for name in REPORT_FOLDERS]
         reports = next((root for root in roots if any(root.glob("files/p*/p*/s*.txt"))), None)
@@ -48,14 +49,18 @@ class MimicReader(Reader):
                 labels = collector.labels(f"{place} (line {labelled[study].line} of the labels)", cells, split)
             elif labelled:
                 collector.gaps["studies with no labels"] += 1
+            columns = {"date": min(dates.get(image, "") for _, image in rows)} if dates else {}
             try:
-                report = collector.report(*_sections(reports / f"{stem}.txt")) if reports else None
+                text = read_text(reports / f"{stem}.txt") if reports else None
+                report = None if text is None else collector.report(*_sections(text))
+                columns |= {"indication": indication_of(text)} if text and "indication" in self.settings.context else {}
             except UserError as error:
                 collector.reject(place, f"the report cannot be read: {error}", split, "report")
                 report = None
             images = tuple(f"{stem}/{image}.jpg" for _, image in rows)
             positions = [view_name(views.get(image, "")) for _, image in rows] if views else ()
-            collector.add(place, Study(f"s{study}", patient, images, split, report, labels), positions, known_gaps=True)
+            found = Study(f"s{study}", patient, images, split, report, labels, columns=columns)
+            collector.add(place, found, positions, known_gaps=True)
         return collector.dataset("mimic-cxr", SPLIT_NAMES.values(), OBSERVATIONS if labelled else ())
 
 
@@ -64,6 +69,12 @@ def _rows(folder: Path, name: str, columns: tuple[str, ...]) -> list[Row]:
     return read_columns(files[0], columns) if files else []
 
 
-def _sections(path: Path) -> list[str]:
+def _dates(folder: Path) -> dict[str, str]:
+    """By image. The table stores times as numbers, so those before ten have lost their first zero."""
+    rows = _rows(folder, "metadata", ("dicom_id", "StudyDate", "StudyTime"))
+    return {image: day and f"{identifier(day)}T{time.partition('.')[0]:0>6}" for _, (image, day, time) in rows}
+
+
+def _sections(report: str) -> list[str]:
     """The findings and the impression, without the line breaks of the report's 80 columns."""
-    return [" ".join(text.split()) for text in split_sections(read_text(path))]
+    return [" ".join(text.split()) for text in split_sections(report)]

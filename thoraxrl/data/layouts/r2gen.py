@@ -15,7 +15,7 @@ from thoraxrl.files import read_text
 
 
 class Entry(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True, extra="allow")
 
     id: str = Field(min_length=1)
     image_path: list[str] = Field(min_length=1)
@@ -56,7 +56,8 @@ class R2GenReader(Reader):
                 label_names.update(entry.findings or ())
                 labels = None if entry.findings is None else dict.fromkeys(entry.findings, PRESENT)
                 patient = identifier(entry.patient) if entry.patient else entry.id
-                studies.append((place, Study(entry.id, patient, tuple(entry.image_path), split, entry.report, labels)))
+                study = Study(entry.id, patient, tuple(entry.image_path), split, entry.report, labels)
+                studies.append((place, study._replace(columns=entry.model_extra or {})))
         # Where other entries have a report or labels, one without is a slip.
         has_reports = any(study.report is not None for _, study in studies)
         for place, study in studies:

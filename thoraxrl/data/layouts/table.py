@@ -18,6 +18,7 @@ from thoraxrl.data.cells import (
     view_name,
     without_zero_decimals,
 )
+from thoraxrl.data.context import names_column
 from thoraxrl.data.dicom import NO_IMAGES
 from thoraxrl.data.finder import STUDY_FOLDERS
 from thoraxrl.data.layouts.annotations import Size, with_boxes
@@ -29,7 +30,7 @@ from thoraxrl.data.layouts.reader import Reader
 from thoraxrl.data.layouts.table_labels import TableLabels, agreed, lines_of
 from thoraxrl.data.limits import MAX_CHARACTERS
 from thoraxrl.data.sampling import evenly_spaced
-from thoraxrl.data.sections import Sections, split_sections
+from thoraxrl.data.sections import Sections, indication_of, split_sections
 from thoraxrl.data.studies import SPLITS, Dataset, Study, name_key
 from thoraxrl.data.tables import Row
 from thoraxrl.errors import UserError, first_few, suggest
@@ -131,12 +132,23 @@ class TableReader(Reader):
             report = collector.report(*sections) if sections else self._whole_report(values)
             sex, age = sex_name(values.get("sex", "")), age_in_years(values.get("age", ""))
             study = Study(id, patient, (), split, report, self._labels.of(id, rows, split), sex=sex, age=age)
+            study = study._replace(columns=self._row_of(rows[0], values))
             study, views = self._with_images(study, rows)
         except LookupError as error:
             return collector.reject(place, str(error), split or "train", study=Study(id, "", ()))
         return collector.add(
             place, study, views if any(views) or "view" in roles else (), known_gaps=self.OFFICIAL or bool(sections)
         )
+
+    def _row_of(self, row: Row, values: Mapping[str, str]) -> dict[str, str]:
+        """The large public tables' cells are kept only where context is wanted from them."""
+        if self.OFFICIAL and not self.settings.context:
+            return {}
+        cells = dict(zip(self._columns.table.header, row.cells, strict=False))
+        lacking = "indication" in self.settings.context and not names_column(cells, "indication", self.settings)
+        if lacking and (indication := indication_of(values.get("report", "")[:MAX_CHARACTERS])):
+            cells["indication"] = indication
+        return cells
 
     def _with_images(self, study: Study, rows: Sequence[Row]) -> tuple[Study, list[str]]:
         if self._dicoms is not None:

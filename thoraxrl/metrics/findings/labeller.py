@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from thoraxrl import plugins
 from thoraxrl.data.studies import ABSENT, OBSERVATIONS
 from thoraxrl.errors import UserError
+from thoraxrl.functions import instance_of
 
 # Common enough in IU X-ray to measure, and coded there by the collection's own indexers.
 KEY_FINDINGS = ("Cardiomegaly", "Lung Opacity", "Pleural Effusion", "Atelectasis")
@@ -52,4 +53,4 @@ def unread_message(unread: int, total: int) -> str:
 
 
 def make_labeller(name: str) -> Labeller:
-    return plugins.find("labellers", name, Labeller)()
+    return instance_of(name, plugins.find("labellers", name, Labeller), {}, "auto")

@@ -58,7 +58,7 @@ class RolloutRule(UpdateRule):
         epsilon = epsilon_at(request.progress, td.epsilon_min, td.epsilon_start)
         replayed = [request.replayed[row] for row in episodes.rows]
         calls = [
-            past.calls[step] if past else choose_calls(gaps, epsilon, td.exploration, generators[row])
+            past.calls[step] if past else self._explore(gaps, epsilon, generators[row])
             for row, past, gaps in zip(episodes.rows, replayed, q_gaps, strict=True)
         ]
         transition = episodes.step(np.stack(calls))
@@ -66,6 +66,14 @@ class RolloutRule(UpdateRule):
             if past:
                 transition.rewards[place] = past.rewards[step]
         return transition
+
+    def _explore(self, gaps: np.ndarray, epsilon: float, random: np.random.Generator) -> np.ndarray:
+        """The paper's rule ranks findings, so a decision is always explored on its own."""
+        calls, findings = np.zeros(gaps.shape, bool), np.array(self.network.spec.is_finding)
+        calls[:, findings] = choose_calls(gaps[:, findings], epsilon, self.recipe.td.exploration, random)
+        if not findings.all():
+            calls[:, ~findings] = choose_calls(gaps[:, ~findings], epsilon, "per_label", random)
+        return calls
 
 
 def concatenated(transitions: Sequence[Transition], field: str) -> np.ndarray:

@@ -43,10 +43,11 @@ class TemporalDifference(RolloutRule):
     def next_values(self, rollout: Rollout) -> Tensor:
         """[studies, agents, labels]: the target network's value of the next study, if the episode goes on."""
         steps = [(row, step) for each in rollout.transitions for row, step in zip(each.rows, each.steps, strict=True)]
-        nothing = -torch.inf if self.recipe.classifier.q_logits else 0
-        values, later = torch.full_like(rollout.rewards, nothing), rollout.states[1:]
+        values, spec = torch.zeros_like(rollout.rewards), self.network.spec
+        if spec.classifier.q_logits:  # An episode that has ended earns 0, which need not be the lowest reward.
+            values += torch.from_numpy(self.task.scaled_rewards(np.zeros(len(spec.labels)), spec)).to(values).logit()
         if going_on := [place for place, (_, step) in enumerate(steps) if not step.ended]:
-            features = Views(torch.cat([state.data for state in later]), [n for state in later for n in state.counts])
+            features = Views.concatenate(rollout.states[1:])
             values[going_on] = self.module.forward_target({"features": features})["values"]
         if cut := [place for place, (_, step) in enumerate(steps) if step.truncated and not step.terminated]:
             rows, final = zip(*(steps[place] for place in cut), strict=True)

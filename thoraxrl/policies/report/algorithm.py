@@ -2,6 +2,9 @@
 
 from typing import Any, ClassVar
 
+from torch import Tensor
+
+from thoraxrl.algorithms import make_algorithm
 from thoraxrl.errors import UserError
 from thoraxrl.policies.algorithm import RecipeAlgorithm
 from thoraxrl.policies.config import RecipeConfig
@@ -9,6 +12,8 @@ from thoraxrl.policies.learner import RolloutLearner
 from thoraxrl.policies.report.cross_entropy import CrossEntropy
 from thoraxrl.policies.report.module import WriterModule
 from thoraxrl.policies.report.policy_gradient import PolicyGradient
+from thoraxrl.policies.update import UpdateRequest, UpdateResult
+from thoraxrl.recipes.report import ReportRecipe
 
 
 class ReportLearner(RolloutLearner):
@@ -37,6 +42,18 @@ class ReportConfig(RecipeConfig):
 class ReportAlgorithm(RecipeAlgorithm):
     """Cross-entropy, then policy gradient."""
 
+    recipe: ReportRecipe
+    _reference: dict[str, Tensor] | None = None
+    """The weights that the learners measure KL against."""
+
     @classmethod
     def get_default_config(cls) -> ReportConfig:
         return ReportConfig(cls)
+
+    def update_learners(self, request: UpdateRequest) -> UpdateResult:
+        if request.stage == "policy_gradient" and self._reference is not self.weights_before_rl:
+            if make_algorithm(self.recipe.policy_gradient).measures_kl:
+                weights = self.weights_before_rl = self.weights_before_rl or self.current_weights()
+                self.learner_group.each(lambda learner: learner.rules[request.stage].set_reference(weights))
+            self._reference = self.weights_before_rl
+        return super().update_learners(request)

@@ -1,6 +1,7 @@
 """The findings that an RL update states, and what it learns about stating them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,7 +9,8 @@ from torch import Tensor
 
 from thoraxrl.agents.probe import folds_of
 from thoraxrl.agents.views import Views
-from thoraxrl.agents.writer.decoding import sample
+from thoraxrl.agents.writer import Writer
+from thoraxrl.agents.writer.decoding import Sequences, sample
 from thoraxrl.envs.base import Info
 from thoraxrl.envs.batch import patients_of
 from thoraxrl.policies.report.finding_values import choose_flips, regression_sums
@@ -21,6 +23,19 @@ Generators = Sequence[np.random.Generator]
 
 
 class DecidingRule(UpdateRule):
+    def __init__(self, learner: Any) -> None:
+        super().__init__(learner)
+        self._flip_sums: list[Tensor] = []
+
+    def encode(self, writer: Writer, features: Views, calls: Tensor | None) -> Any:
+        with self.compute.autocast():
+            return writer.encode_with(features, calls)
+
+    def sample(self, encoded: Any, noise: np.ndarray, calls: Tensor | None) -> Sequences:
+        settings = self.recipe.policy_gradient
+        with self.compute.autocast():
+            return sample(self.network, encoded, noise, calls, settings.temperature, settings.top_p)
+
     @torch.no_grad()
     def decide(
         self, request: UpdateRequest, features: Views, infos: Sequence[Info], generators: Generators
@@ -37,7 +52,7 @@ class DecidingRule(UpdateRule):
         return classifier.decide(probabilities), probabilities
 
     @torch.no_grad()
-    def learn_values(
+    def try_flips(
         self,
         request: UpdateRequest,
         features: Views,
@@ -46,24 +61,32 @@ class DecidingRule(UpdateRule):
         generators: Generators,
     ) -> None:
         """`rewards` [studies, samples] are those of reports written as decided."""
-        classifier, regression = self.network.finding_classifier, self.module.value_regression
+        classifier = self.network.finding_classifier
         calls, seen = classifier.decide(probabilities).cpu().numpy(), probabilities.cpu().numpy()
         flips = choose_flips(seen, self.recipe.policy_gradient.flips, generators)
         flipped = self.rewards_for(features, calls[:, None] ^ np.eye(calls.shape[1], dtype=bool)[flips], generators)
         # From pairwise differences, equal rewards give exactly 0.
         changes = (flipped[:, :, None] - rewards[:, None]).mean(-1)
         gains = np.where(np.take_along_axis(calls, flips, axis=1), -changes, changes)
+        self._flip_sums.append(regression_sums(flips, seen, gains) * (not request.is_padding))
+
+    @torch.no_grad()
+    def after_update(self, request: UpdateRequest) -> None:
+        """The values change only now, so that every micro-batch was decided by the same ones."""
+        if not self._flip_sums:
+            return
+        classifier, regression = self.network.finding_classifier, self.module.value_regression
+        sums, self._flip_sums = torch.stack(self._flip_sums).sum(0), []
         if request.update == 0:
             regression.restart(classifier.values)
-        sums = self.learner.sum_over_learners(regression_sums(flips, seen, gains), request)
-        classifier.values.copy_(regression.add(sums))
+        classifier.values.copy_(regression.add(self.learner.sum_over_learners(sums, request)))
 
     def rewards_for(self, features: Views, decisions: np.ndarray, generators: Generators) -> np.ndarray:
         """[studies, tries]: the reward of one sampled report for each of `decisions` [studies, tries, findings]."""
         writer, (studies, tries, _) = self.network, decisions.shape
         calls = torch.from_numpy(decisions).transpose(0, 1).flatten(0, 1).to(self.compute.device)
         noise = np.stack([random.random((tries, writer.spec.text.token_limit)) for random in generators], axis=1)
-        with self.compute.autocast():
-            encoded = writer.encode_with(features.repeated(tries), calls)
-            tokens, lengths = sample(writer, encoded, noise.reshape(len(calls), 1, -1), calls)
-        return self.envs.play(tokens.reshape(tries, studies, -1).swapaxes(0, 1), lengths.reshape(tries, studies).T)
+        encoded = self.encode(writer, features.repeated(tries), calls)
+        tokens, lengths = self.sample(encoded, noise.reshape(len(calls), 1, -1), calls)
+        played = self.envs.play(tokens.reshape(tries, studies, -1).swapaxes(0, 1), lengths.reshape(tries, studies).T)
+        return played.returns

@@ -1,84 +1,167 @@
-"""REINFORCE with a baseline: loss = -Σ (reward - baseline) · log p(sampled report | the images)."""
+"""The writer's RL update: sample reports, have the environment reward them, and follow the algorithm's loss."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from thoraxrl.agents.writer.decoding import GREEDY, Sequences, policy_logits, sample
+from thoraxrl.agents.views import Views
+from thoraxrl.agents.writer import Writer
+from thoraxrl.agents.writer.decoding import GREEDY, Sequences, allowed_tokens
 from thoraxrl.agents.writer.prefixes import Reports
+from thoraxrl.algorithms import SampledTokens, kl_estimate, make_algorithm
 from thoraxrl.data.vocabulary import END
 from thoraxrl.envs.base import Info
+from thoraxrl.envs.batch import Played
+from thoraxrl.errors import UserError
 from thoraxrl.policies.report.decisions import DecidingRule, Generators
-from thoraxrl.policies.report.losses import compute_advantages, normalise_advantages, weighted_nll
+from thoraxrl.policies.report.losses import entropy_of, weighted_nll
 from thoraxrl.policies.update import UpdateRequest, UpdateResult
 
 # With no grammar to forbid it, a report that departs from the decisions loses about as much as a perfect one earns.
 UNGROUNDED_PENALTY = 1.0
 
 
+@dataclass
+class Group:
+    """Each study's samples, and then its reference if that is taught too."""
+
+    views: Views
+    calls: Tensor | None
+    reports: Reports
+    weights: Tensor  # [studies, tries]: the advantages, and then the reference's weight
+    # The first update fills these in, for the sampled tokens.
+    allowed: Tensor | None = None
+    old_log_probabilities: Tensor | None = None
+    reference_log_probabilities: Tensor | None = None
+
+
 class PolicyGradient(DecidingRule):
-    def loss(self, request: UpdateRequest) -> tuple[Tensor, UpdateResult]:
+    def __init__(self, learner: Any) -> None:
+        super().__init__(learner)
+        self.settings = self.recipe.policy_gradient
+        self.algorithm, self.iterations = make_algorithm(self.settings), self.settings.num_iterations
+        self._reference: Writer | None = None
+
+    def losses(self, request: UpdateRequest) -> Iterator[tuple[Tensor, UpdateResult]]:
         # No dropout: the samples and their gradient must come from the same policy.
-        writer, settings, generators = self.network.eval(), self.recipe.policy_gradient, request.episode_generators()
+        writer, settings, generators = self.network.eval(), self.settings, request.episode_generators()
         observations, infos = self.envs.reset(request.keys)
         views = self.augmented_views(observations, generators)
         features = self.module.features(views, self.trains_backbone(request))
         calls, probabilities = self.decide(request, features, infos, generators)
 
         # A study's samples share its decisions, so the words are credited only with what they can change.
-        with self.compute.autocast():
-            encoded = writer.encode_with(features, calls)
-            played = sample(writer, encoded, self.sampling_noise(generators), calls)
+        encoded = self.encode(writer, features, calls)
+        written = self.sample(encoded, self.sampling_noise(generators), calls)
         with torch.no_grad():  # A reward may be a network.
-            rewards = self.envs.play(*played)
+            played = self.envs.play(*written)
         if probabilities is not None:
-            self.learn_values(request, features, probabilities, rewards[:, : settings.samples], generators)
-        penalties = UNGROUNDED_PENALTY * self.task.ungrounded(played, calls, writer.spec)
-        advantages = compute_advantages(rewards - penalties, settings.baseline)
-        if settings.even_advantages:
-            advantages = normalise_advantages(advantages)
+            self.try_flips(request, features, probabilities, played.returns[:, : settings.samples], generators)
+        penalties = UNGROUNDED_PENALTY * self.task.ungrounded(written, calls, writer.spec)
+        advantages = self.advantages(played.returns - penalties)
 
-        samples = played.first(settings.samples)
-        # With no advantage there is nothing to learn, so such a sample is cut to one token.
-        sequences, weights = Sequences(samples.tokens, np.where(advantages == 0, 1, samples.lengths)), advantages
+        sequences, weights = (samples := written.first(settings.samples)), advantages
         if settings.cross_entropy_weight:
             sequences = sequences.followed_by(self.task.reference_sequences(infos, writer.spec, calls))
             weights = np.column_stack([advantages, self.reference_weights(request, infos, calls)])
-        loss = self.weighted_nll_of(sequences, weights, encoded, calls)
-        return loss, UpdateResult(advantages.size, _statistics(samples, rewards[:, : settings.samples], advantages))
+        device = self.compute.device
+        group = Group(views, calls, Reports(*sequences, device), torch.from_numpy(weights).to(device, torch.float32))
+        loss, result = self.loss_of(group, features, encoded)
+        yield loss, result.with_means(advantages.size, _statistics(samples, played, advantages))
+
+        for _ in range(1, self.iterations):
+            if self.trains_backbone(request):
+                features = self.module.features(views, with_gradients=True)
+            yield self.loss_of(group, features, self.encode(writer, features, calls))
+
+    def loss_of(self, group: Group, features: Views, encoded: Any) -> tuple[Tensor, UpdateResult]:
+        reports, algorithm, samples = group.reports, self.algorithm, self.settings.samples
+        logits = self.learner.forward_train(encoded=encoded, reports=reports)["logits"]
+        tries = reports.report_of_token % reports.tries
+        sampled, taught = (tries < samples).nonzero()[:, 0], (tries == samples).nonzero()[:, 0]
+        distributions = self.sampling_distributions(logits, group, sampled)
+        chosen = distributions.gather(1, reports.targets[sampled, None])[:, 0]
+        if group.old_log_probabilities is None:
+            group.old_log_probabilities = chosen.detach()
+            group.reference_log_probabilities = self.under_reference(group, features, sampled)
+
+        weights = group.weights.flatten()[reports.report_of_token]
+        numbers = (reports.report_of_token // reports.tries * samples + tries)[sampled]
+        tokens = SampledTokens(chosen, group.old_log_probabilities, weights[sampled], numbers)
+        entropy = entropy_of(distributions if self.settings.entropy_coef else distributions.detach())
+        means = {"entropy": entropy, "clipped": algorithm.clipped(tokens)}
+        if group.reference_log_probabilities is not None:
+            means["kl"] = kl_estimate(tokens, group.reference_log_probabilities)
+        lengths, limit = reports.lengths.float(), self.network.spec.text.token_limit
+        loss, count = algorithm.loss(tokens, means.get("kl", 0), entropy, lengths[:, :samples].flatten(), limit)
+
+        # A reference may hold <unk>, or a sentence, that the policy never writes, so its logits are not constrained.
+        weights = weights * algorithm.report_weights(lengths.flatten(), limit)[reports.report_of_token]
+        loss = loss + weighted_nll(logits[taught], reports.targets[taught], weights[taught])
+        return loss, UpdateResult(count).with_means(len(sampled), {name: t.sum().item() for name, t in means.items()})
+
+    def advantages(self, rewards: np.ndarray) -> np.ndarray:
+        advantages = np.asarray(self.algorithm.advantages(rewards), np.float64)
+        if advantages.shape != (len(rewards), self.settings.samples) or not np.isfinite(advantages).all():
+            raise UserError(f"'{self.settings.algorithm_name}' must give a finite advantage to each of the samples.")
+        return advantages
+
+    def sampling_distributions(self, logits: Tensor, group: Group, sampled: Tensor) -> Tensor:
+        """[sampled tokens, vocabulary], in logs. What could be drawn then stays fixed through the group's updates."""
+        logits = logits[sampled] / self.settings.temperature
+        if group.allowed is None:
+            group.allowed = allowed_tokens(
+                self.network, logits.detach(), group.reports, sampled, group.calls, self.settings.top_p
+            )
+        return logits.masked_fill(~group.allowed, -torch.inf).log_softmax(-1)
+
+    @torch.no_grad()
+    def under_reference(self, group: Group, features: Views, sampled: Tensor) -> Tensor | None:
+        """[sampled tokens]: their log-probabilities under the model that RL started from."""
+        if (reference := self._reference) is None:
+            return None
+        with self.compute.autocast():
+            own = features if reference.backbone is self.network.backbone else reference.backbone(group.views)
+            logits = reference.logits(self.encode(reference, own, group.calls), group.reports).float()
+        distributions = self.sampling_distributions(logits, group, sampled)
+        return distributions.gather(1, group.reports.targets[sampled, None])[:, 0]
+
+    def set_reference(self, weights: Mapping[str, Tensor]) -> None:
+        """It shares with the policy whatever this stage cannot change."""
+        writer = self.network
+        fixed = [*writer.buffers(), *(weight for weight in writer.parameters() if not weight.requires_grad)]
+        if self.recipe.backbone.frozen or not self.settings.backbone_factor:
+            fixed = [*fixed, writer.backbone, *writer.backbone.parameters()]
+        shared = {id(each): each for each in fixed}
+        self._reference = reference = copy.deepcopy(writer, dict(shared)).eval()
+        for name, weight in reference.named_parameters():
+            if id(weight) not in shared:
+                weight.requires_grad_(False).copy_(weights[name])
 
     def sampling_noise(self, generators: Generators) -> np.ndarray:
         """[studies, reports, tokens]. With the greedy baseline, each study's last report is the greedy one."""
-        settings, steps = self.recipe.policy_gradient, self.network.spec.text.token_limit
-        noise = np.stack([random.random((settings.samples, steps)) for random in generators])
-        return np.pad(noise, ((0, 0), (0, int(settings.baseline == "greedy")), (0, 0)), constant_values=GREEDY)
+        steps = self.network.spec.text.token_limit
+        noise = np.stack([random.random((self.settings.samples, steps)) for random in generators])
+        return np.pad(noise, ((0, 0), (0, int(self.algorithm.GREEDY_BASELINE)), (0, 0)), constant_values=GREEDY)
 
     def reference_weights(self, request: UpdateRequest, infos: Sequence[Info], calls: Tensor | None) -> np.ndarray:
         """[studies]: the weight of each reference's log-likelihood."""
-        settings = self.recipe.policy_gradient
-        weights = np.full(len(infos), settings.reference_weight(request.progress) * settings.samples)
+        weights = np.full(len(infos), self.settings.reference_weight(request.progress) * self.settings.samples)
         # A reference that differs from the calls would teach the writer to ignore them. A grounded one never does.
         if calls is not None and not self.network.spec.stated_as:
             weights *= (calls == self.task.reference_findings(infos, self.network)).all(1).cpu().numpy()
         return weights
 
-    def weighted_nll_of(self, sequences: Sequences, weights: np.ndarray, encoded: Any, calls: Tensor | None) -> Tensor:
-        """-Σ weight · log p(sequence), for `weights` [studies, sequences]."""
-        reports = Reports(*sequences, self.compute.device)
-        logits = self.learner.forward_train(encoded=encoded, reports=reports)["logits"]
-        # A reference may hold <unk>, or a sentence, that the policy never writes. So only samples are constrained.
-        is_sample = reports.report_of_token % reports.tries < self.recipe.policy_gradient.samples
-        logits = policy_logits(self.network, logits, reports, calls).where(is_sample[:, None], logits)
-        token_weights = torch.from_numpy(weights.ravel()).to(logits)[reports.report_of_token]
-        return weighted_nll(logits, reports.targets, token_weights)
 
-
-def _statistics(samples: Sequences, rewards: np.ndarray, advantages: np.ndarray) -> dict[str, float]:
+def _statistics(samples: Sequences, played: Played, advantages: np.ndarray) -> dict[str, float]:
+    rewards = {"reward": played.returns, **{f"reward/{name}": each for name, each in played.terms.items()}}
     return {
-        "reward": float(rewards.sum()),
+        **{name: float(each[:, : advantages.shape[1]].sum()) for name, each in rewards.items()},
         "length": int((samples.tokens != END).sum()),
         "cut_off": int((samples.tokens[..., -1] != END).sum()),
         "zero_advantage": int((advantages == 0).sum()),

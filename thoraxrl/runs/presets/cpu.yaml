@@ -18,6 +18,10 @@ report:
     {epochs: 4, batch_size: 16, learning_rate: 8e-4, backbone_factor: 0, baseline: leave_one_out, samples: 5,
      flips: 4, even_advantages: true, cross_entropy_weight: 0.1, cross_entropy_end: 0.1}
 
+report/language_model:
+  cross_entropy: {epochs: 2, learning_rate: 1e-3}
+  policy_gradient: {epochs: 1, learning_rate: 3e-4, samples: 3, flips: 1}
+
 classify:
   images: {size: 256}
   backbone: {name: densenet121.ra_in1k, frozen: true, fine_tune_size: 128, drop_stages: 1, grid: 8, standardise: true}

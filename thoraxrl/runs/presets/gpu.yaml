@@ -15,6 +15,10 @@ report:
     {epochs: 10, batch_size: 32, learning_rate: 3e-4, backbone_factor: 0, baseline: leave_one_out, samples: 5,
      flips: 4, even_advantages: true, cross_entropy_weight: 0.1, cross_entropy_end: 0.1}
 
+report/language_model:
+  cross_entropy: {epochs: 6}
+  policy_gradient: {epochs: 4, learning_rate: 1e-4}
+
 classify:
   images: {size: 448}
   augment: {kind: jitter}

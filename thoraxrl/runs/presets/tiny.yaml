@@ -9,6 +9,10 @@ report:
   cross_entropy: {epochs: 14, batch_size: 16, learning_rate: 2e-3}
   policy_gradient: {epochs: 2, batch_size: 16, learning_rate: 1e-4, baseline: leave_one_out, samples: 4}
 
+report/language_model:
+  cross_entropy: {epochs: 3}
+  policy_gradient: {epochs: 1}
+
 classify:
   data: *data
   images: *images

@@ -23,8 +23,10 @@ class RewardRange(NamedTuple):
     span: np.ndarray  # [labels]
 
     @classmethod
-    def of(cls, rewards: np.ndarray) -> RewardRange:
-        """From `Payoffs.rewards`."""
+    def of(cls, rewards: np.ndarray, with_zero: bool = False) -> RewardRange:
+        """From `Payoffs.rewards`. Zero is what an episode earns once it has ended."""
+        if with_zero:
+            rewards = np.concatenate([rewards, 0 * rewards])
         lowest = np.nan_to_num(np.fmin.reduce(rewards, axis=(0, 2)), nan=-1)
         span = np.fmax.reduce(rewards, axis=(0, 2)) - lowest
         return cls(lowest, np.where(span > 0, span, 2).astype(lowest.dtype))

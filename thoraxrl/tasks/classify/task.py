@@ -22,10 +22,13 @@ from thoraxrl.envs.contract import check_classification_env
 from thoraxrl.envs.making import find_spec
 from thoraxrl.envs.wrappers import carry_reward_wrappers
 from thoraxrl.errors import TrainingError
+from thoraxrl.functions import by_column
+from thoraxrl.metrics.bootstrap import System, value
 from thoraxrl.metrics.calibration import NEVER, Calibration
 from thoraxrl.metrics.findings.labeller import unread_message
 from thoraxrl.metrics.label_scores import LabelScores, Predictions
 from thoraxrl.metrics.labels import auc_per_label, mean_of_defined
+from thoraxrl.metrics.plugged_in import with_metrics
 from thoraxrl.recipes.classify import ClassifyRecipe
 from thoraxrl.tasks.classify.episodes import Episodes
 from thoraxrl.tasks.classify.payoffs import RewardRange, gains_of, try_both_calls
@@ -42,10 +45,17 @@ class LabelPrediction(NamedTuple):
     q_gaps: np.ndarray
     targets: np.ndarray
     reward: float
+    taken: np.ndarray
+    """Which calls were made at any step of the study."""
 
 
 def stacked(records: Sequence[LabelPrediction], field: str) -> np.ndarray:
     return np.stack([getattr(record, field) for record in records])
+
+
+def share_taken(records: Sequence[LabelPrediction], spec: ClassifierSpec) -> dict[str, float]:
+    """For each decision, the share of the studies in which it was taken."""
+    return {name: float(stacked(records, "taken")[:, spec.labels.index(name)].mean()) for name in spec.decisions}
 
 
 def predictions_of(records: Sequence[LabelPrediction], fitted: dict[str, Any]) -> Predictions:
@@ -65,7 +75,7 @@ class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
         return 1 + len(self.recipe.classifier.priors)
 
     def find_plugins(self) -> None:
-        find_spec(self.env_id)
+        super().find_plugins()
         for name in self.recipe.classifier.priors:
             plugins.find("priors", name, PriorAgent)
 
@@ -74,7 +84,10 @@ class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
         check_classification_env(env, recipe.images.size, self.agents)
         labels = list(env.get_wrapper_attr("label_names"))
         backbone = recipe.backbone.model_copy(update={"fine_tune_size": None} if recipe.backbone.frozen else {})
-        return ClassifierSpec(images=recipe.images, backbone=backbone, classifier=recipe.classifier, labels=labels)
+        decisions = list(env.get_wrapper_attr("decision_names")) if env.has_wrapper_attr("decision_names") else []
+        return ClassifierSpec(
+            images=recipe.images, backbone=backbone, classifier=recipe.classifier, labels=labels, decisions=decisions
+        )
 
     def labelled(self, envs: EnvBatch, keys: Sequence[Key], spec: ClassifierSpec) -> Iterator[Labelled]:
         """A label is 1 where calling it present pays more. Only with RL off is it the true one."""
@@ -89,7 +102,7 @@ class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
         if not spec.classifier.q_logits:
             return rewards
         if self._reward_range is None:
-            self._reward_range = RewardRange.of(self._payoffs("train", spec)[1])
+            self._reward_range = RewardRange.of(self._payoffs("train", spec)[1], with_zero=self.recipe.td.discount > 0)
         return self._reward_range.scaled(rewards)
 
     def _payoffs(self, split: str, spec: ClassifierSpec) -> tuple[np.ndarray, np.ndarray]:
@@ -111,8 +124,8 @@ class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
             ]
         return np.where(targets > 0, self._mean_gains[1], self._mean_gains[0])
 
-    def episodes_per_update(self, stage: str) -> int:
-        return math.ceil(self.recipe.stage(stage).batch_size / self._setting("episode_length"))
+    def episodes(self, studies: int) -> int:
+        return math.ceil(studies / self._setting("episode_length"))
 
     def model_after(
         self, stage: str, spec: ClassifierSpec, weights: dict[str, Tensor]
@@ -131,7 +144,7 @@ class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
             **Calibration.fit(stacked(records, head), targets, self._gains(targets, spec)).model_dump(),
             "warnings": [],
         }
-        if (unfitted := targets.max(0) <= 0).any():
+        if (unfitted := (targets.max(0) <= 0) & spec.is_finding).any():
             never = unfitted & ((self.prevalence(spec) == 0) | (targets.max(0) < 0))
             fitted["thresholds"] = np.where(never, NEVER, fitted["thresholds"]).tolist()
             outcomes = {"called only above every validation study's score": unfitted & ~never, "never called": never}
@@ -153,6 +166,8 @@ class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
 
     def warnings(self, spec: ClassifierSpec) -> Iterator[str]:
         yield from super().warnings(spec)
+        if spec.decisions and not self.recipe.td.discount:
+            yield f"td.discount is 0, so nothing that pays at a later step counts for: {', '.join(spec.decisions)}."
         if self.dataset and self.env_id == self.DEFAULT_ENV and (unread := self._targets(self.dataset, spec).unread):
             yield f"{unread_message(len(unread), len(self.dataset.studies))}. Their labels are unknown."
 
@@ -163,12 +178,26 @@ class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
         """The output that answers. With no supervised loss, the probability head is still random."""
         return "logits" if stage == "priors" or self.recipe.td.supervision else "q_gaps"
 
-    def system(self, records: Sequence[LabelPrediction], spec: ClassifierSpec, fitted: dict[str, Any]) -> LabelScores:
-        return LabelScores(spec.labels, predictions_of(records, fitted), stacked(records, "targets"))
+    def system(self, records: Sequence[LabelPrediction], spec: ClassifierSpec, fitted: dict[str, Any]) -> System:
+        answers = predictions_of(records, fitted)
+        scores = LabelScores(spec.labels, [answers], stacked(records, "targets"))
+        return self.with_own_metrics(scores, records, answers, spec)
 
-    def summarise(self, records: Sequence[LabelPrediction], stage: str) -> Metrics:
-        targets = stacked(records, "targets")
+    def with_own_metrics(
+        self, system: System, records: Sequence[LabelPrediction], answers: Predictions, spec: ClassifierSpec
+    ) -> System:
+        own = answers.arguments(stacked(records, "targets"))
+        arguments = by_column(self.rows_of(records)) | {name: each[:, spec.is_finding] for name, each in own.items()}
+        return with_metrics(system, self.metrics, arguments)
+
+    def summarise(self, records: Sequence[LabelPrediction], spec: ClassifierSpec, stage: str) -> Metrics:
+        targets, own = stacked(records, "targets"), {}
+        if self.metrics:
+            system = self.system(records, spec, self.fit_to_validation(records, spec, stage))
+            own = system(np.ones((1, len(records))))
         return {
+            **{metric.name: value(own[metric.name]) for metric in self.metrics},
+            **{f"taken/{name}": share for name, share in share_taken(records, spec).items()},
             "mean_auc": mean_of_defined(auc_per_label(stacked(records, self._head(stage)), targets)),
             "q_mean_auc": mean_of_defined(auc_per_label(stacked(records, "q_gaps"), targets)),
             "reward": float(stacked(records, "reward").mean()),
@@ -195,8 +224,9 @@ class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
     def _run_batch(
         self, network: Classifier, envs: EnvBatch, keys: Sequence[Key], compute: Compute, stage: str
     ) -> list[LabelPrediction]:
-        episodes = Episodes(envs, keys)
+        episodes, is_finding = Episodes(envs, keys), np.array(network.spec.is_finding)
         records: list[list[LabelPrediction]] = [[] for _ in keys]
+        unanswered: dict[int, LabelPrediction] = {}
         while episodes.rows:
             views = observe(envs, episodes.observations, compute)
             with compute.autocast():
@@ -207,13 +237,17 @@ class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
             transition = episodes.step(gaps > 0)
             for place, (row, info) in enumerate(zip(transition.rows, transition.infos, strict=True)):
                 study = str(info.get("study", f"{keys[row].seed}-{len(records[row])}"))
-                scores = (
-                    logits[place, MAIN],
-                    gaps[place, MAIN],
-                    transition.targets[place],
-                    transition.steps[place].reward,
-                )
-                records[row].append(LabelPrediction(study, info.get("patient", study), *scores))
+                step, outputs_of_main = transition.steps[place], (logits[place, MAIN], gaps[place, MAIN])
+                reward, taken = step.reward, gaps[place, MAIN] > 0
+                if earlier := unanswered.pop(row, None):
+                    reward, taken = reward + earlier.reward, taken | earlier.taken
+                patient, targets = info.get("patient", study), transition.targets[place]
+                record = LabelPrediction(study, patient, *outputs_of_main, targets, reward, taken)
+                # A step at which only decisions count has put the answer off.
+                if (counted := transition.mask[place]).any() and not (counted & is_finding).any() and not step.ended:
+                    unanswered[row] = record
+                else:
+                    records[row].append(record)
         # An episode that ended early, as under a time limit, must not take its remaining studies out of the scores.
         rest = [rest for key, seen in zip(keys, records, strict=True) if (rest := _unvisited(key, len(seen)))]
         return [*chain(*records), *(self._run_batch(network, envs, rest, compute, stage) if rest else ())]

@@ -12,13 +12,16 @@ from torch import Tensor
 
 from thoraxrl import plugins
 from thoraxrl.agents.compute import Compute
-from thoraxrl.agents.settings import ClassifierSpec, GuideSpec, WriterSpec
+from thoraxrl.agents.settings import ClassifierSpec, GuideSpec, PretrainedText, WriterSpec
 from thoraxrl.agents.writer import Writer
 from thoraxrl.agents.writer.decoding import Sequences, generate
-from thoraxrl.data.references import fitted_text, some_of, training_text
-from thoraxrl.data.settings import TextSettings
+from thoraxrl.algorithms import make_algorithm
+from thoraxrl.data.references import fitted_text, some_of, training_text, writer_vocabulary
+from thoraxrl.data.settings import MOST_TOKENS, TextSettings
 from thoraxrl.data.studies import CHEXPERT_FINDINGS
-from thoraxrl.data.vocabulary import END, Vocabulary
+from thoraxrl.data.subwords import SubwordVocabulary, training_subwords
+from thoraxrl.data.text import readable
+from thoraxrl.data.vocabulary import END, UNKNOWN, Vocabulary
 from thoraxrl.envs import REPORT_ENV_ID
 from thoraxrl.envs.base import Info
 from thoraxrl.envs.batch import EnvBatch, Key, patients_of
@@ -26,14 +29,17 @@ from thoraxrl.envs.contract import check_report_env
 from thoraxrl.envs.making import find_spec
 from thoraxrl.envs.rewards import RewardTerm
 from thoraxrl.errors import UserError
+from thoraxrl.functions import find_function, report_arguments
+from thoraxrl.metrics.bootstrap import System, overall, value
 from thoraxrl.metrics.findings.decided import ALL_FINDINGS, name_findings
 from thoraxrl.metrics.findings.labeller import Labeller, NoLabeller, make_labeller, unread_message
-from thoraxrl.metrics.reports import ReportScores, score_with_findings
+from thoraxrl.metrics.plugged_in import with_metrics
+from thoraxrl.metrics.reports import Reports, score_with_findings
 from thoraxrl.recipes.report import ReportRecipe
 from thoraxrl.storage.model import read_description
 from thoraxrl.tasks.observing import observe
 from thoraxrl.tasks.report.grounding import grounded_report, is_grounded, plain_statements
-from thoraxrl.tasks.report.sentences import TrainingSentences
+from thoraxrl.tasks.report.sentences import NAMES_ALONE, TrainingSentences
 from thoraxrl.tasks.task import Labelled, Metrics, Task
 
 # The paper's ratio. Unlike the reward it is not a setting, so it can compare runs whose rewards differ.
@@ -50,15 +56,23 @@ class ReportPrediction(NamedTuple):
     reward: float
 
 
+class Subwords(NamedTuple):
+    pretrained: PretrainedText
+    vocabulary: SubwordVocabulary
+    longest: int
+    """The tokens of the longest training report."""
+
+
 class ReportTask(Task[ReportRecipe, ReportPrediction]):
     DEFAULT_ENV, ENV_ATTRIBUTE = REPORT_ENV_ID, "vocabulary"
 
     def find_plugins(self) -> None:
-        find_spec(self.env_id)
+        super().find_plugins()
+        make_algorithm(self.recipe.policy_gradient)
         make_labeller(self.recipe.labeller)
         plugins.find("writers", self.recipe.writer.name, Writer)
         for name in self.recipe.reward.weights:
-            plugins.find("rewards", name, RewardTerm)
+            find_function("rewards", name, RewardTerm)
 
     @cached_property
     def text(self) -> TextSettings:
@@ -67,19 +81,45 @@ class ReportTask(Task[ReportRecipe, ReportPrediction]):
         if text.max_tokens is not None:
             return text
         longest = (fitted_text(self.dataset, text) if self.dataset else text).token_limit
+        if self._subwords and text.protocol == "default":
+            longest = min(max(longest, self._subwords.longest), MOST_TOKENS)
         return text.model_copy(update={"max_tokens": min(longest, find_spec(self.env_id).max_episode_steps or longest)})
+
+    @cached_property
+    def _subwords(self) -> Subwords | None:
+        """For a writer with a tokenizer of its own."""
+        settings, text = self.recipe.writer, TextSettings.parse(self.pinned.get("text") or self.recipe.text)
+        kind = plugins.find("writers", settings.name, Writer)
+        plugins.check_options(settings.name, kind, settings.options, fixed=2)
+        if (pretrained := kind.pretrained_text(settings.options)) is None:
+            return None
+        if self.dataset is None:
+            raise UserError(f"The writer '{settings.name}' needs a data set, whose reports say which tokens it learns.")
+        # A grounded writer is taught statements that are in no report.
+        known = writer_vocabulary(self.dataset, text).words
+        stated = plain_statements(known, self._labeller).values() if self._wants_grounding else ()
+        also = [*(tuple(each.split()) for each in stated), *(each for each in NAMES_ALONE if {*each} <= {*known})]
+        return Subwords(pretrained, *training_subwords(self.studies("train"), pretrained.tokenizer, text, also))
 
     def model_spec(self, env: gymnasium.Env) -> WriterSpec:
         recipe = self.recipe
         check_report_env(env, recipe.images.size, self.text.token_limit)
         self._require_readable_findings()
         vocabulary, writer = list(env.get_wrapper_attr("vocabulary")), recipe.writer
-        sentences, stated_as = [], {}
+        sentences, stated_as, words, subwords = [], {}, vocabulary, self._subwords
+        if subwords and self.dataset:
+            if vocabulary != list(subwords.vocabulary):
+                raise UserError(
+                    f"For '{writer.name}', the environment must take `vocabulary`, and hand it to ReportEnv."
+                )
+            words = list(writer_vocabulary(self.dataset, self.text))
         if writer.whole_sentences or self._wants_grounding:
             said = TrainingSentences(self.studies("train"), self.text)
             if self._wants_grounding and said.can_be_grounded():
-                stated_as = plain_statements(vocabulary, self._labeller)
-            sentences = said.allowed(vocabulary, self._labeller, stated_as) if writer.whole_sentences else []
+                stated_as = plain_statements(words, self._labeller)
+            sentences = said.allowed(words, self._labeller, stated_as) if writer.whole_sentences else []
+        if subwords:
+            sentences = [each for each in sentences if UNKNOWN not in subwords.vocabulary.encode(each.text.split())]
         return WriterSpec(
             images=recipe.images,
             backbone=recipe.backbone,
@@ -91,6 +131,7 @@ class ReportTask(Task[ReportRecipe, ReportPrediction]):
             sentences=sentences,
             findings=list(ALL_FINDINGS if stated_as else CHEXPERT_FINDINGS),
             stated_as=stated_as,
+            pretrained=subwords.pretrained if subwords else None,
         )
 
     @property
@@ -135,7 +176,7 @@ class ReportTask(Task[ReportRecipe, ReportPrediction]):
 
     def _require_readable_findings(self) -> None:
         recipe, needs = self.recipe, {}
-        if "finding" in recipe.select_by:
+        if recipe.select_by in ("finding_f1", "key_finding_f1"):
             needs[f"select_by={recipe.select_by}"] = recipe.labeller
         if recipe.reward.weights.get("findings") and recipe.policy_gradient.epochs:
             needs["The findings reward"] = recipe.reward.options.get("findings", {}).get("labeller", "rules")
@@ -161,9 +202,9 @@ class ReportTask(Task[ReportRecipe, ReportPrediction]):
         """What cross-entropy teaches. A grounded writer is taught to state its `calls`, and no other finding."""
         steps, targets = spec.text.token_limit, [target_of(info) for info in infos]
         if spec.stated_as and calls is not None:
-            vocabulary = Vocabulary(spec.vocabulary)
+            vocabulary = spec.make_vocabulary()
             for row, labels in enumerate(calls.tolist()):
-                words, findings = vocabulary.decode(targets[row]), compress(spec.findings, labels)
+                words, findings = vocabulary.decode(targets[row].tolist()), compress(spec.findings, labels)
                 sentences = grounded_report(words, findings, spec.stated_as, steps)
                 targets[row] = np.array([*vocabulary.encode(list(chain(*sentences))), END])
         tokens = np.stack([np.pad(each, (0, steps), constant_values=END)[:steps] for each in targets])
@@ -173,16 +214,22 @@ class ReportTask(Task[ReportRecipe, ReportPrediction]):
         """[studies, tries]: the reports of a grounded writer that depart from its `calls`, as a grammar's never do."""
         if calls is None or spec.sentences or not spec.stated_as:
             return np.zeros(written.lengths.shape, bool)
-        decode, decided = Vocabulary(spec.vocabulary).decode, [list(compress(spec.findings, c)) for c in calls.tolist()]
+        decode, decided = spec.make_vocabulary().decode, [list(compress(spec.findings, c)) for c in calls.tolist()]
         studies = zip(written.tokens, decided, strict=True)
         return ~np.array([[is_grounded(decode(each), own, spec.stated_as) for each in tries] for tries, own in studies])
 
-    def system(self, records: Sequence[ReportPrediction], *_: Any) -> ReportScores:
+    def system(self, records: Sequence[ReportPrediction], *_: Any) -> System:
         reports, references = [record.words for record in records], [record.reference for record in records]
-        return score_with_findings(reports, references, [record.original for record in records], self._labeller)
+        scores = score_with_findings(reports, references, [record.original for record in records], self._labeller)
+        return self.with_own_metrics(scores, records, reports)
 
-    def summarise(self, records: Sequence[ReportPrediction], stage: str) -> Metrics:
-        scores = self.system(records).corpus
+    def with_own_metrics(self, system: System, records: Sequence[ReportPrediction], reports: Reports) -> System:
+        texts = list(map(readable, reports)), [record.original for record in records]
+        return with_metrics(system, self.metrics, report_arguments(*texts, self.rows_of(records)))
+
+    def summarise(self, records: Sequence[ReportPrediction], spec: WriterSpec, stage: str) -> Metrics:
+        estimates = overall(self.system(records)(np.ones((1, len(records)))))
+        scores = {name: value(each) for name, each in estimates.items()}
         return {
             **scores,
             "text_score": sum(weight * (scores[name] or 0) for name, weight in TEXT_SCORE_WEIGHTS.items()),
@@ -198,7 +245,9 @@ class ReportTask(Task[ReportRecipe, ReportPrediction]):
         return {"text": self.recipe.text, "reward": reward}
 
     def _fixed_arguments(self, spec: WriterSpec | None) -> dict[str, Any]:
-        return {"text": spec.text, "vocabulary": spec.vocabulary} if spec else {"text": self.text}
+        if spec:
+            return {"text": spec.text, "vocabulary": spec.make_vocabulary() if spec.pretrained else spec.vocabulary}
+        return {"text": self.text} | ({"vocabulary": self._subwords.vocabulary} if self._subwords else {})
 
     def _run_batch(
         self, network: Writer, envs: EnvBatch, keys: Sequence[Key], compute: Compute, stage: str
@@ -207,8 +256,8 @@ class ReportTask(Task[ReportRecipe, ReportPrediction]):
         views = observe(envs, observations, compute)
         with compute.autocast():
             written = generate(network, views, self.recipe.decoding)
-        rewards = envs.play(*written)[:, 0].tolist()
-        vocabulary, records = Vocabulary(network.spec.vocabulary), []
+        rewards = envs.play(*written).returns[:, 0].tolist()
+        vocabulary, records = network.spec.make_vocabulary(), []
         for key, info, tokens, reward in zip(keys, infos, written.tokens[:, 0], rewards, strict=True):
             study = str(info.get("study", key.seed))
             reference, original = reference_of(info, vocabulary), original_of(info, network.spec)
@@ -239,4 +288,4 @@ def reference_of(info: dict[str, Any], vocabulary: Vocabulary) -> list[str]:
 
 
 def original_of(info: dict[str, Any], spec: WriterSpec) -> str:
-    return info["report"] if "report" in info else " ".join(reference_of(info, Vocabulary(spec.vocabulary)))
+    return info["report"] if "report" in info else " ".join(reference_of(info, spec.make_vocabulary()))

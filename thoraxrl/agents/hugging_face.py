@@ -1,0 +1,51 @@
+"""Models of the `transformers` library. None may bring code of its own."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from thoraxrl.errors import UserError, first_line
+from thoraxrl.plugins import extra_library
+
+# These can name code on the hub, or a file on another machine.
+UNSAFE = ("auto_map", "quantization_config", "custom_pipelines", "transformers_weights")
+
+
+def library(name: str = "transformers") -> Any:
+    return extra_library(name, "transformers")
+
+
+def pretrained(kind: str, name: str, **options: Any) -> Any:
+    """`kind` is one of its Auto classes."""
+    transformers = library()
+    transformers.logging.disable_progress_bar()
+    try:
+        return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False, **options)
+    except Exception as error:
+        raise UserError(f"'{name}' cannot be loaded from a folder or from the hub: {first_line(error)}") from None
+
+
+def config_of(name: str) -> dict[str, Any]:
+    return _plain(json.loads(pretrained("AutoConfig", name).to_json_string(use_diff=False)))
+
+
+def untrained(kind: str, config: Mapping[str, Any]) -> Any:
+    """It needs neither the hub nor any file."""
+    transformers, plain = library(), _plain(config)
+    try:
+        parsed = transformers.CONFIG_MAPPING[plain["model_type"]].from_dict(plain)
+        return getattr(transformers, kind).from_config(parsed, trust_remote_code=False, dtype=torch.float32)
+    except (KeyError, ValueError) as error:
+        raise UserError(
+            f"transformers has no {kind} of the type '{config['model_type']}': {first_line(error)}"
+        ) from None
+
+
+def _plain(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _plain(value) if isinstance(value, Mapping) else value
+        for key, value in config.items()
+        if not (key.startswith("_") or key.endswith(("_implementation", "transformers_version")) or key in UNSAFE)
+    }

@@ -1,0 +1,96 @@
+"""What a radiologist knows before looking: why the study was asked for, and the patient's earlier report."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from thoraxrl.data.cells import MISSING, without_zero_decimals
+from thoraxrl.data.settings import DataSettings
+from thoraxrl.data.studies import Dataset, Study, name_key
+from thoraxrl.errors import UserError
+
+USUAL_NAMES = {
+    "indication": "indication indications clinicalindication reasonforexam reasonforstudy clinicalhistory "
+    "sectionclinicalhistory clinicalinformation history",
+    "earlier_report": "earlierreport priorreport previousreport",
+    "date": "studydatetime studydate examdate date datetime acquisitiondate patientreportdateorder",
+}
+DAY_SECONDS = 24 * 3600
+# Text is not enough to tell the day from the month in any other order.
+YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
+VISIT_NUMBER = re.compile(r"\d{1,4}")
+
+Period = tuple[float, float]
+
+
+def with_context(dataset: Dataset, settings: DataSettings) -> Dataset:
+    """Fills in each study's `context` with what `data.context` asks for."""
+    if not settings.context:
+        return dataset
+    studies, texts = dataset.studies, {}
+    for role in settings.context:
+        found = column_of(studies, role, settings)
+        if found is None and role == "earlier_report":
+            found = _earlier_reports(dataset, settings)
+        if found is None:
+            raise UserError(
+                f"{dataset.source} has no indications. Name their column with data.columns.indication=NAME."
+            )
+        texts[role] = found
+    own = (dict(zip(texts, row, strict=True)) for row in zip(*texts.values(), strict=True))
+    studies = tuple(study._replace(context=context) for study, context in zip(studies, own, strict=True))
+    counts = ", ".join(f"{role} for {sum(map(bool, found))}" for role, found in texts.items())
+    return replace(dataset, studies=studies, notes=(*dataset.notes, f"Context: {counts} of {len(studies)} studies."))
+
+
+def names_column(header: Iterable[str], role: str, settings: DataSettings) -> str | None:
+    present = {name_key(name): name for name in header}
+    names = [name for own, name in settings.columns.items() if own == role] or USUAL_NAMES[role].split()
+    return next((present[key] for key in map(name_key, names) if key in present), None)
+
+
+def column_of(studies: Sequence[Study], role: str, settings: DataSettings) -> list[str] | None:
+    if (name := names_column(sorted({name for study in studies for name in study.columns}), role, settings)) is None:
+        return None
+    cells = (study.columns.get(name) for study in studies)
+    return ["" if cell is None or str(cell) in MISSING else str(cell) for cell in cells]
+
+
+def _earlier_reports(dataset: Dataset, settings: DataSettings) -> list[str]:
+    """That of the patient's last study which surely came before, in the same split."""
+    if (dates := column_of(dataset.studies, "date", settings)) is None:
+        raise UserError(
+            f"{dataset.source} does not say which study is the earlier. Name a column of dates or visit numbers with "
+            "data.columns.date=NAME, or one of earlier reports with data.columns.earlier_report=NAME."
+        )
+    records: dict[tuple[str, str], list[tuple[Period, int]]] = defaultdict(list)
+    for number, (study, date) in enumerate(zip(dataset.studies, dates, strict=True)):
+        try:
+            records[study.patient, study.split] += [(_period(date), number)] if date else []
+        except ValueError:
+            raise UserError(
+                f"{dataset.source}: the date '{date}' of study {study.id} cannot be read. Write the year first, as "
+                "in 2024-03-31 or 2024-03-31 14:05."
+            ) from None
+    if len({start < 10_000 and start == end for own in records.values() for (start, end), _ in own}) > 1:
+        raise UserError(f"{dataset.source}: the date column mixes dates with visit numbers.")
+    earlier = [""] * len(dates)
+    for own in records.values():
+        over = sorted((end, report) for (_, end), number in own if (report := dataset.studies[number].report))[::-1]
+        last = ""
+        for (start, _), number in sorted(own):
+            while over and over[-1][0] < start:
+                last = over.pop()[1]
+            earlier[number] = last
+    return earlier
+
+
+def _period(cell: str) -> Period:
+    """A date with no time may be any moment of its day. A spreadsheet writes such a date with midnight."""
+    if VISIT_NUMBER.fullmatch(cell := without_zero_decimals(cell)):
+        return int(cell), int(cell)
+    moment = datetime.fromisoformat(YEAR_FIRST.sub(lambda date: "{}-{:0>2}-{:0>2}".format(*date.groups()), cell))
+    start = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return start, start + (DAY_SECONDS - 1) * (moment.time() == datetime.min.time())
