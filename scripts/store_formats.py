@@ -1,6 +1,6 @@
 """Store very small runs and a search in today's formats, for test_stored_formats.py to keep opening.
 
-python scripts/store_formats.py tests/stored/vN
+PYTHONPATH=tests python scripts/store_formats.py tests/stored/vN
 
 Run it once for each new format version. It starts a local Ray cluster.
 """
@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 from PIL import Image
+from pretrained import language_model
 
 import thoraxrl
 from thoraxrl.data.phantoms import write_phantoms
@@ -36,7 +37,7 @@ WRITER = {
     "writer": NETWORK | {"calls_findings": True, "grounded": True, "whole_sentences": True},
     "decoding.beams": 2,
     "cross_entropy": STAGE | {"epochs": 12},
-    "policy_gradient.batch_size": 4,
+    "policy_gradient": {"batch_size": 4, "algorithm": "grpo"},
 }
 CLASSIFIER = {
     "backbone.fine_tune_size": 16,
@@ -48,6 +49,7 @@ RUNS = {
     "classify": ("classify", CLASSIFIER),
     "report": ("report", WRITER),
     "guided": ("report", WRITER | {"guide": "classify"}),
+    "language_model": ("report", WRITER | {"writer.name": "language_model", "writer.options.model": "gpt2"}),
 }
 
 
@@ -57,23 +59,25 @@ def main(folder: Path) -> None:
     write_phantoms(Path("data"), 20)
     for file in Path("data/images").iterdir():
         Image.open(file).resize((16, 16)).save(file)
+    language_model(Path("gpt2"))
     expected = {}
     for name, (task, settings) in RUNS.items():
         thoraxrl.train(task, "data", out=name, preset="tiny", set=COMMON | settings)
         answer = thoraxrl.predict(name, "data/images/phantom00019-frontal.png")
         expected[name] = {"answer": answer, "last_epoch": RunFolder(name).read_history()[-1]["train"]}
         # The oldest is from the middle of the last epoch, so resuming has work to do.
-        for checkpoint in sorted(Path(name, "checkpoints").iterdir())[name != "guided" :]:
+        for checkpoint in sorted(Path(name, "checkpoints").iterdir())[name == task :]:
             shutil.rmtree(checkpoint)
     Path("own.yaml").write_text("task: classify\nspace: {td.discount: [0.0]}")
     points = thoraxrl.tune("own.yaml", "data", out="search", preset="tiny", set=COMMON | CLASSIFIER)["points"]
     expected["search"] = [[row["point"], row["mean"]] for row in points]
     Path("expected.json").write_text(json.dumps(expected, indent=1))
 
+    shutil.rmtree("gpt2")
     for pattern in ("own.yaml", "report.html", "results.*", "events.*", ".lock"):
         for file in list(Path().rglob(pattern)):
             file.unlink()
-    for file in Path().rglob("*.yaml"):
+    for file in (*Path().rglob("*.yaml"), *Path().rglob("model.json")):
         file.write_text(file.read_text().replace(f"{Path.cwd()}/", ""))
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import ray
 import torch
@@ -247,3 +248,90 @@ class FolderReader(Reader):
 class AlarmistLabeller(Labeller):
     def __call__(self, reports):
         return np.ones((len(reports), 14), int)
+
+
+class Hinted(ClassificationEnv):
+    """Its images are blank. A number, a choice and a note each give away one label."""
+
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.observation_space["pressure"] = gymnasium.spaces.Box(0, 200, (1,))
+        self.observation_space["ward"] = gymnasium.spaces.Discrete(2)
+        self.observation_space["note"] = gymnasium.spaces.Text(20, charset="no mas")
+
+    def _next_study(self):
+        observation, info = super()._next_study()
+        first, second, third, _ = info["targets"]
+        hints = {
+            "pressure": np.float32([120 + 9 * first]),
+            "ward": np.int64(second),
+            "note": ["no mass", "mass"][third],
+        }
+        return observation | hints | {"images": 0 * observation["images"]}, info
+
+
+class UndeclaredKey(ClassificationEnv):
+    def _show(self, study):
+        return super()._show(study) | {"age": np.zeros(1)}
+
+
+class TargetsRunOut(ClassificationEnv):
+    def step(self, action):
+        *outcome, info = super().step(action)
+        return *outcome, {key: value for key, value in info.items() if key != "targets" or self._study % 5}
+
+
+class OptionsAreArrays(ClassificationEnv):
+    def epoch(self, random=None):
+        return [{"studies": np.array(each["studies"])} for each in super().epoch(random)]
+
+
+class NoTestSplit(ClassificationEnv):
+    def __init__(self, split="train", **arguments):
+        super().__init__(split={"train": "train", "validation": "validation"}[split], **arguments)
+
+
+class UnseededLater(ClassificationEnv):
+    def step(self, action):
+        observation, *rest = super().step(action)
+        return observation | {"images": np.random.default_rng().permuted(observation["images"])}, *rest
+
+
+class Heavy:
+    """It notes each time that it is loaded, and the size of each batch."""
+
+    loads, batches = [], []
+
+    def __init__(self, device, tag=""):
+        self.loads.append(device)
+
+    def __call__(self, hyps, refs):
+        self.batches.append(len(hyps))
+        return torch.tensor([len(each) / 100 for each in hyps])
+
+
+def negated_length(completions):
+    return [-len(each) for each in completions]
+
+
+def mean_length(completions):
+    return np.mean(list(map(len, completions)))
+
+
+def lengths(completions):
+    return list(map(len, completions))
+
+
+def first_auc(probabilities, targets):
+    gaps = np.subtract.outer(*(probabilities[targets[:, 0] == side, 0] for side in (1, 0)))
+    return (np.sign(gaps).mean() + 1) / 2 if gaps.size else None
+
+
+def spy(completions, references, id, severity, sex, weight=1, **kwargs):
+    spy.seen = locals()
+    return [weight * float(each) if each else None for each in severity]
+
+
+class Flat(nn.Module):
+    def forward(self, pixels):
+        return pixels.mean((2, 3))

@@ -27,7 +27,7 @@ def test_the_penalty_the_bonus_and_the_clip_each_have_their_effect(few):
     assert plain["clipped"] == 0 < last_epoch(few, num_iterations=2, epsilon=0.02)["clipped"]
     assert 0 < last_epoch(few, beta=5)["kl"] < plain["kl"] / 2
     assert last_epoch(few, beta=0, entropy_coef=1)["entropy"] > plain["entropy"] + 0.05
-    assert {f"reward/{term}" for term in ("bleu_4", "meteor", "rouge_l")} < plain.keys()
+    assert {f"rewards/{term}" for term in ("bleu_4", "meteor", "rouge_l")} < plain.keys()
 
 
 @pytest.mark.parametrize("changes", [{}, GROUNDED])

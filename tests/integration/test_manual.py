@@ -11,6 +11,7 @@ import layouts
 import pytest
 import yaml
 from ray.rllib.algorithms.algorithm import Algorithm
+from safetensors.numpy import load_file
 from support import BIN, QUICK, ROOT, as_flags, built, history, manual_commands, python_path, shell
 
 import thoraxrl
@@ -20,6 +21,7 @@ from thoraxrl.storage.search_folder import SearchFolder
 SMALLER = """#!/usr/bin/env bash
 case "$*" in
   *--env*) exec {command} "$@" --set images.size=32 --set hardware.precision=float32 --set td.epochs=3 ;;
+  *small_cnn*) exec {command} "$@" --set images.size=32 --set cross_entropy.epochs=1 --set policy_gradient.epochs=1 ;;
   train\\ report*) exec {command} "$@" {report} ;;
   tune\\ memory*) exec {command} "$@" {report} --set policy_gradient.epochs=0 --seeds 1 ;;
   *--preset\\ cpu*) exec {command} "$@" {classify} --set backbone.pretrained=false --set backbone.drop_stages=0 ;;
@@ -108,7 +110,10 @@ def test_the_plugins_page(follow, tmp_path):
     follow("plugins.md", PYTHONPATH=python_path(tmp_path / "site"), **offline)
     assert history(tmp_path / "runs/spots")[-1]["validation"]["mean_auc"] > 0.9
     assert "symmetry" in (tmp_path / "runs/spots/model/model.json").read_text()
-    assert history(tmp_path / "runs/fresh")[-1]["stage"] == "policy_gradient"
+    assert history(tmp_path / "runs/spots")[-1]["validation"]["balanced_accuracy"] > 0.8
+    assert history(tmp_path / "runs/fresh")[-1]["train"].keys() > {"kl", "rewards/same_length", "rewards/no_repeats"}
+    weights = load_file(tmp_path / "runs/fresh/model/model.safetensors")
+    assert weights["gru.weight_hh_l0"].shape == (96, 32) and "backbone.model.module.0.weight" in weights
     results = [json.loads(line) for line in (tmp_path / "returns.jsonl").read_text().splitlines() if line[0] == "{"]
     assert [result["task"] for result in results] == ["classify", "report"]
     for result in results:

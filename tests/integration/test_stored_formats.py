@@ -16,6 +16,7 @@ import thoraxrl
 from thoraxrl.errors import UserError
 
 VERSIONS = sorted((ROOT / "tests/stored").iterdir())
+RUNS = sorted(model.parent for model in ROOT.glob("tests/stored/*/*/model"))
 
 
 @pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
@@ -24,7 +25,11 @@ def stored(request, tmp_path, monkeypatch):
     return json.loads(Path("expected.json").read_text()) | {"version": request.param.name}
 
 
-@pytest.mark.parametrize("run", ["report", "classify", "guided"])
+@pytest.mark.parametrize(
+    ("stored", "run"),
+    [pytest.param(run.parent, run.name, id=f"{run.parent.name}-{run.name}") for run in RUNS],
+    indirect=["stored"],
+)
 def test_a_model_gives_the_answers_that_it_gave(stored, run):
     (answer,), (expected,) = thoraxrl.predict(run, stored[run]["answer"][0]["images"]), stored[run]["answer"]
     assert answer.pop("probabilities", {}) == pytest.approx(expected.pop("probabilities", {}), abs=1e-4)

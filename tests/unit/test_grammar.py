@@ -37,8 +37,8 @@ def usable(reports, stated_as=None):
     return TrainingSentences(studies, TextSettings()).allowed(VOCABULARY.words, RuleLabeller(), stated_as)
 
 
-def writer_and_encoded(max_tokens, grounded=False):
-    recipe = quick_recipe("report", None, **{"text.max_tokens": max_tokens})
+def writer_and_encoded(max_tokens, grounded=False, **writer):
+    recipe = quick_recipe("report", None, **{"text.max_tokens": max_tokens}, writer=writer)
     values = recipe.model_dump(include=set(WriterSpec.model_fields))
     torch.manual_seed(0)
     stated_as = plain_statements(VOCABULARY.words, RuleLabeller()) if grounded else {}
@@ -83,6 +83,16 @@ def test_a_grounded_report_keeps_room_for_its_findings_wherever_it_puts_them():
     for study, calls in zip(reports, CALLS, strict=True):
         assert all(is_grounded(words, calls, writer.spec.stated_as) for words in study)
     assert len({words.index("enlarged") for words in reports[1]}) > 1
+
+
+def test_a_finding_is_not_put_off_for_long():
+    def latest(**settings):
+        writer, encoded = writer_and_encoded(60, grounded=True, grid=2, **settings)
+        written = sample(writer, encoded, np.random.default_rng(0).random((len(CALLS), 40, 60)), as_tensor(CALLS))
+        said = [list(sentences_of(VOCABULARY.decode(tokens))) for tokens in written.tokens[1]]
+        return max(sentences.index(("the", "heart", "is", "enlarged", ".")) for sentences in said)
+
+    assert latest(findings_within=0) == 0 and latest(findings_within=1) == 1 < latest()
 
 
 @pytest.mark.parametrize("calls", [None, as_tensor([["Fracture"]] * len(CALLS))], ids=["no caller", "no words for it"])

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from itertools import accumulate, chain, pairwise
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from thoraxrl.agents.settings import Extra
@@ -49,7 +50,8 @@ class _Text(nn.Module):
         each = [[*(words := ["", *tokenise(text)]), *map(" ".join, pairwise(words))] for text in texts]
         buckets = [zlib.crc32(term.encode(errors="replace")) % WORD_BUCKETS for term in chain(*each)]
         starts = [0, *accumulate(map(len, each[:-1]))]
-        return self.bag(*(torch.tensor(part, device=self.bag.weight.device) for part in (buckets, starts))).float()
+        means = self.bag(*(torch.tensor(part, device=self.bag.weight.device) for part in (buckets, starts)))
+        return F.layer_norm(means, means.shape[-1:]).float()  # Or a long text would fade to nothing.
 
 
 def with_usual_extras(views: Views, extras: Mapping[str, Extra]) -> Views:

@@ -13,7 +13,8 @@ from thoraxrl.metrics.calibration import Calibration
 
 # Left lung, mediastinum and right lung, each in an upper, a middle and a lower zone.
 REGIONS_A_SIDE = 3
-RIDGE = 6.0  # For inputs of unit length. From 4 to 12 it makes little difference, on NIH or on IU X-ray.
+# For inputs of unit length. The best ridge grows with the studies, and half or twice as much makes little difference.
+LEAST_RIDGE, RIDGE_PER_STUDY = 6.0, 1 / 300
 FOLDS = 8
 # A few directions hold most of the variance and little of the disease. Whitening fully, at 0.5, lets in noise.
 WHITENING, WHITENING_FLOOR = 0.3, 0.05
@@ -101,7 +102,8 @@ def _mixing(targets: Tensor, scores: Tensor, varies: Tensor) -> Tensor:
 
 def _ridge(inputs: Tensor, targets: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:
     """The dual weights [FOLDS + 1, studies, labels] without each fold and then with all, and the left-out scores."""
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(inputs @ inputs.T + RIDGE * torch.eye(len(inputs))))
+    ridge = max(LEAST_RIDGE, RIDGE_PER_STUDY * len(inputs))
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(inputs @ inputs.T + ridge * torch.eye(len(inputs))))
     duals, left_out = (inverse @ targets).repeat(FOLDS + 1, 1, 1), targets.clone()
     for fold in folds.unique():
         rows = folds == fold

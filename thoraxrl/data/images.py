@@ -24,6 +24,7 @@ WHITE_IS_ZERO = 0
 # Pillow keeps the high byte of 16-bit colour. Unpacking the same PNG in this way puts the low one in that channel.
 LOW_BYTES = {"RGB;16B": ("RGB;16L", [0, 1, 2]), "RGBA;16B": ("RGBA;16L", [0, 1, 2]), "LA;16B": ("RGBA", [1, 1, 1])}
 THUMBNAIL = 64
+MOST_HALVINGS, LEAST_OVERSAMPLING = 3, 1.25
 COLOURFUL = 3  # in levels of chroma, of 255
 
 
@@ -171,7 +172,7 @@ def _unusual_pixels(path: str) -> NDArray[np.uint8]:
 
 def _resized(image: Image.Image, size: int) -> NDArray[np.uint8]:
     """A JPEG decodes much faster at a half, a quarter or an eighth. Other formats are reduced alike, to match."""
-    factor = 2 ** min(3, int(math.log2(max(1, min(image.size) / size / 1.25))))
+    factor = 2 ** min(MOST_HALVINGS, int(math.log2(max(1, min(image.size) / size / LEAST_OVERSAMPLING))))
     full_width, full_height = image.size
     image.draft("L", (full_width // factor, full_height // factor))
     grey = _to_eight_bits(image).reduce(factor if image.width == full_width else 1)

@@ -1,5 +1,6 @@
 """What training needs from an environment, checked before it starts."""
 
+import json
 from copy import deepcopy
 from typing import Any
 
@@ -80,6 +81,10 @@ def check_episodes(env: gymnasium.Env) -> None:
                 break
         return observations
 
+    try:
+        json.dumps(env.get_wrapper_attr("epoch")(np.random.default_rng(0)) if env.has_wrapper_attr("epoch") else None)
+    except TypeError:
+        _require(env, False, "return reset options in JSON's types from `epoch`, since checkpoints hold them")
     for seed in range(EPISODES_CHECKED):
         for observation in (first := observed(seed)):
             _require(env, observation in env.observation_space, "keep every observation within its observation_space")

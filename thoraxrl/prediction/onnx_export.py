@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import warnings
 from itertools import compress
 from pathlib import Path
@@ -9,13 +10,12 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from thoraxrl import __version__
 from thoraxrl.agents.classifier.network import MAIN
 from thoraxrl.agents.views import Views
-from thoraxrl.data.images import InMemory, decode_image
+from thoraxrl.data.images import LEAST_OVERSAMPLING, MOST_HALVINGS, InMemory, decode_image
 from thoraxrl.data.phantoms import draw_frontal
 from thoraxrl.errors import UserError, first_line
 from thoraxrl.files import atomically
@@ -39,12 +39,42 @@ class ExportedClassifier(nn.Module):
         self.findings = nn.Buffer(torch.tensor(stored.network.spec.is_finding).nonzero()[:, 0])
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        pixels = images[:, None].float()
-        for shape in (pixels.shape[2], self._size), (self._size, self._size):  # Pillow rounds after each axis.
-            pixels = F.interpolate(pixels, shape, mode="bicubic", antialias=True).add(0.5).floor().clamp(0, 255)
-        scores = getattr(self.network(Views(pixels[:, 0], [self._views])), self._head)[0, MAIN]
+        scores = getattr(self.network(Views(resized(images, self._size), [self._views])), self._head)[0, MAIN]
         probabilities = (self._slope * scores + self.offsets).sigmoid()
         return probabilities[self.findings], (probabilities >= self.thresholds)[self.findings]
+
+
+def resized(images: Tensor, size: int) -> Tensor:
+    """As `decode_image` does with Pillow: means of whole blocks, then bicubic along each axis, each step rounded."""
+    pixels, (_, height, width) = images.float(), images.shape
+    shortest, factor = torch.sym_min(height, width), 1
+    for doubling in (2**power for power in range(MOST_HALVINGS)):
+        factor += doubling * torch.sym_min(1, shortest // math.ceil(2 * doubling * size * LEAST_OVERSAMPLING))
+    rows, columns = (_blocks(length, factor) for length in (height, width))
+    pixels = _rounded(rows @ pixels @ columns.T / (rows.sum(1)[:, None] * columns.sum(1)))
+    down, across = _bicubic(rows, size), _bicubic(columns, size).T
+    tall, wide = (each.amax(1).sum() - size for each in (rows, columns))  # Pillow starts down a tall picture.
+    halfway = _rounded(down @ pixels), _rounded(pixels @ across)
+    return _rounded(torch.where(tall > 2 * wide.clamp(min=0), halfway[0] @ across, down @ halfway[1]))
+
+
+def _blocks(length: int, factor: int) -> Tensor:
+    """[blocks, length]: which block each pixel is in."""
+    starts, places = torch.arange((length + factor - 1) // factor)[:, None] * factor, torch.arange(length)
+    return ((places >= starts) & (places < starts + factor)).float()
+
+
+def _bicubic(blocks: Tensor, size: int) -> Tensor:
+    """[size, blocks]."""
+    scale = blocks.sum() / blocks[0].sum() / size
+    centres = (torch.arange(size)[:, None] + 0.5) * scale
+    x = ((torch.arange(blocks.shape[0]) + 0.5 - centres) / scale.clamp(min=1)).abs()
+    weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2)
+    return weights / weights.sum(1, keepdim=True)
+
+
+def _rounded(pixels: Tensor) -> Tensor:
+    return (pixels + 0.5).floor().clamp(0, 255)
 
 
 def export_classifier(stored: StoredModel, file: Path, views: int) -> dict[str, Any]:
@@ -53,7 +83,8 @@ def export_classifier(stored: StoredModel, file: Path, views: int) -> dict[str, 
     spec, random = stored.network.spec, np.random.default_rng(0)
     if spec.extras:
         raise UserError(f"This classifier also reads {', '.join(spec.extras)}, and only images can be exported.")
-    images = np.stack([draw_frontal(["Effusion"], random) for _ in range(views)])
+    images = np.stack([draw_frontal(["Effusion"], random)[:, 5:].repeat(8, 0).repeat(8, 1) for _ in range(views)])
+    stored.network.team.probe_share *= stored.network.team.uses_probe
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -62,7 +93,7 @@ def export_classifier(stored: StoredModel, file: Path, views: int) -> dict[str, 
                 (torch.from_numpy(images),),
                 input_names=["images"],
                 output_names=["probabilities", "present"],
-                dynamic_shapes=({1: "height", 2: "width"},),
+                dynamic_shapes=(dict.fromkeys((1, 2), torch.export.Dim.DYNAMIC),),
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

@@ -78,7 +78,9 @@ class Team(nn.Module):
     @property
     def uses_probe(self) -> bool:
         """The agents learn without it. It has seen the training studies, and would leave them nothing to learn."""
-        return bool(self.probe and self.probe_share and not self.training and self.probe.studies_seen.any())
+        if self.probe is None or self.training or not self.probe_share:
+            return False
+        return torch.compiler.is_exporting() or bool(self.probe.studies_seen.any())  # A graph cannot ask.
 
     def state(self, features: Views) -> Views:
         state = self.projection(features.data[..., : self._channels])

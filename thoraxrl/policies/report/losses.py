@@ -1,6 +1,5 @@
 """Log-probabilities of reports. Losses are sums: the learner divides by a count taken over all learners."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -11,4 +10,4 @@ def weighted_nll(logits: Tensor, tokens: Tensor, weights: Tensor, label_smoothin
 
 def entropy_of(log_probabilities: Tensor) -> Tensor:
     """Over the last axis. Forbidden tokens, at minus infinity, add nothing to it or to its gradient."""
-    return -(log_probabilities.exp() * log_probabilities.clamp(min=torch.finfo(torch.float32).min)).sum(-1)
+    return -(log_probabilities.exp() * log_probabilities.masked_fill(log_probabilities.isneginf(), 0)).sum(-1)

@@ -159,7 +159,7 @@ class PolicyGradient(DecidingRule):
 
 
 def _statistics(samples: Sequences, played: Played, advantages: np.ndarray) -> dict[str, float]:
-    rewards = {"reward": played.returns, **{f"reward/{name}": each for name, each in played.terms.items()}}
+    rewards = {"reward": played.returns, **{f"rewards/{name}": each for name, each in played.terms.items()}}
     return {
         **{name: float(each[:, : advantages.shape[1]].sum()) for name, each in rewards.items()},
         "length": int((samples.tokens != END).sum()),

@@ -7,15 +7,16 @@ report:
   backbone: {name: swin_tiny_patch4_window7_224.ms_in1k, frozen: true, drop_stages: 1, grid: 7, standardise: true}
   writer:
     {width: 192, heads: 4, feed_forward: 384, encoder_layers: 0, decoder_layers: 2, memory_slots: 0,
-     calls_findings: true, grounded: true, whole_sentences: true}
+     calls_findings: true, grounded: true, whole_sentences: true, findings_within: 20, grid: 3}
   decoding: {beams: 1}
   reward:
-    weights: {bleu_4: 25, rouge_l: 12, net_benefit: 20}
-    # F1 peaks at a threshold of half that F1, and these two are the best read.
-    options: {net_benefit: {thresholds: {Cardiomegaly: 0.16, Lung Opacity: 0.16}}}
+    weights: {bleu_4: 31, rouge_l: 6, net_benefit: 20}
+    # F1 peaks at a threshold of half that F1, and these four are the best read.
+    options:
+      net_benefit: {thresholds: {Cardiomegaly: 0.16, Lung Opacity: 0.16, Atelectasis: 0.12, Pleural Effusion: 0.09}}
   cross_entropy: {epochs: 8, batch_size: 16, learning_rate: 1.5e-3, backbone_factor: 0.02}
   policy_gradient:
-    {epochs: 4, batch_size: 16, learning_rate: 8e-4, backbone_factor: 0, baseline: leave_one_out, samples: 5,
+    {epochs: 5, batch_size: 16, learning_rate: 8e-4, backbone_factor: 0, baseline: leave_one_out, samples: 5,
      flips: 4, even_advantages: true, cross_entropy_weight: 0.1, cross_entropy_end: 0.1}
 
 report/language_model:

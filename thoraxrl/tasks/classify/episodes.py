@@ -39,8 +39,8 @@ class Episodes:
             raise UserError(f"The environment must end an episode within {MAX_EPISODE_LENGTH} studies.")
         calls = calls.astype(np.int64)
         steps = self._envs.step(self.rows, calls.reshape(len(calls), *self._envs.env.action_space.shape or ()))
-        targets = np.stack([info["targets"] for info in self._infos])
-        rewards, mask = (np.stack([step.info[name] for step in steps]) for name in ("label_rewards", "label_mask"))
+        targets = _stacked(self._infos, "targets")
+        rewards, mask = (_stacked([step.info for step in steps], name) for name in ("label_rewards", "label_mask"))
         transition = Transition(
             self.rows, self._infos, targets, calls, rewards.astype(np.float32), mask.astype(bool), steps
         )
@@ -49,3 +49,10 @@ class Episodes:
         self.observations = [step.observation for _, step in running]
         self._infos = [step.info for _, step in running]
         return transition
+
+
+def _stacked(infos: Sequence[Info], name: str) -> np.ndarray:
+    try:
+        return np.stack([info[name] for info in infos])
+    except KeyError, ValueError:
+        raise UserError(f"The environment must give info['{name}'] at every step, always in the same shape.") from None
