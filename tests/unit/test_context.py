@@ -23,6 +23,9 @@ def context_of(path, role, **settings):
     [
         (["2021-03-01", "2020-12-31", "2021-11-02", "2019-01-01"], "bda-"),
         (["2021/3/1", "20201231", "2021.11.2", "2019-01-01 00:00:00"], "bda-"),
+        (["01/03/2021", "31.12.2020", "2/11/2021 1:05 PM", "2019-01-01"], "bda-"),
+        (["3/1/2021", "12/31/2020", "2 Nov 2021", "January 1, 2019"], "bda-"),
+        (["44256", "44196.5", "44502", "43466.0"], "bda-"),
         (["9", "2.0", "10", "0"], "bda-"),
         (["2021-03-01 09:00", "2021-03-01T08:59:59", "2021-03-01 09:00", "2021-03-02"], "b-bc"),
         (["2021-03-01", "2021-03-01 10:00", "", "N/A"], "----"),  # The first may have been in the evening.
@@ -42,7 +45,8 @@ def test_another_patients_report_is_never_the_earlier(table):
 @pytest.mark.parametrize(
     ("role", "columns", "cause"),
     [
-        ("earlier_report", {"date": ["03/04/2021"]}, "Write the year first"),
+        ("earlier_report", {"date": ["03/04/2021"]}, "the day cannot be told from the month"),
+        ("earlier_report", {"date": ["14/03/21"]}, "'14/03/21' cannot be read"),
         ("earlier_report", {"date": ["2021-03-04", "2"]}, "mixes dates with visit numbers"),
         ("earlier_report", {}, "data.columns.date=NAME"),
         ("indication", {}, "data.columns.indication=NAME"),
@@ -54,7 +58,7 @@ def test_context_that_cannot_be_had_is_refused(table, role, columns, cause):
 
 
 def test_columns_of_context_are_observed(table):
-    path = table(4, report=REPORTS, **{"Reason for exam": ["Fièvre", "NaN"], "Prior report": ["Old."]})
+    path = table(4, report=REPORTS, **{"Reason for exam": ["\x1b[32mFièvre\x00", "NaN"], "Prior report": ["Old."]})
     settings = DataSettings(context=["indication", "earlier_report"], test_fraction=0)
     env = ReportEnv(read_dataset(path, settings), image_size=16, text={"min_count": 1})
     observations = [env.reset(options=options)[0] for options in env.epoch()]

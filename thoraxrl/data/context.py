@@ -1,14 +1,14 @@
 """What a radiologist knows before looking: why the study was asked for, and the patient's earlier report."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 
-from thoraxrl.data.cells import MISSING, without_zero_decimals
+from thoraxrl.data.cells import MISSING
+from thoraxrl.data.dates import Period, periods
 from thoraxrl.data.settings import DataSettings
 from thoraxrl.data.studies import Dataset, Study, name_key
+from thoraxrl.data.text import as_typed
 from thoraxrl.errors import UserError
 
 USUAL_NAMES = {
@@ -17,12 +17,6 @@ USUAL_NAMES = {
     "earlier_report": "earlierreport priorreport previousreport",
     "date": "studydatetime studydate examdate date datetime acquisitiondate patientreportdateorder",
 }
-DAY_SECONDS = 24 * 3600
-# Text is not enough to tell the day from the month in any other order.
-YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
-VISIT_NUMBER = re.compile(r"\d{1,4}")
-
-Period = tuple[float, float]
 
 
 def with_context(dataset: Dataset, settings: DataSettings) -> Dataset:
@@ -38,7 +32,7 @@ def with_context(dataset: Dataset, settings: DataSettings) -> Dataset:
             raise UserError(
                 f"{dataset.source} has no indications. Name their column with data.columns.indication=NAME."
             )
-        texts[role] = found
+        texts[role] = list(map(as_context, found))
     own = (dict(zip(texts, row, strict=True)) for row in zip(*texts.values(), strict=True))
     studies = tuple(study._replace(context=context) for study, context in zip(studies, own, strict=True))
     counts = ", ".join(f"{role} for {sum(map(bool, found))}" for role, found in texts.items())
@@ -65,17 +59,13 @@ def _earlier_reports(dataset: Dataset, settings: DataSettings) -> list[str]:
             f"{dataset.source} does not say which study is the earlier. Name a column of dates or visit numbers with "
             "data.columns.date=NAME, or one of earlier reports with data.columns.earlier_report=NAME."
         )
+    try:
+        period_of = periods(sorted({*dates} - {""}))
+    except ValueError as error:
+        raise UserError(f"{dataset.source}: {error}.") from None
     records: dict[tuple[str, str], list[tuple[Period, int]]] = defaultdict(list)
     for number, (study, date) in enumerate(zip(dataset.studies, dates, strict=True)):
-        try:
-            records[study.patient, study.split] += [(_period(date), number)] if date else []
-        except ValueError:
-            raise UserError(
-                f"{dataset.source}: the date '{date}' of study {study.id} cannot be read. Write the year first, as "
-                "in 2024-03-31 or 2024-03-31 14:05."
-            ) from None
-    if len({start < 10_000 and start == end for own in records.values() for (start, end), _ in own}) > 1:
-        raise UserError(f"{dataset.source}: the date column mixes dates with visit numbers.")
+        records[study.patient, study.split] += [(period_of[date], number)] if date else []
     earlier = [""] * len(dates)
     for own in records.values():
         over = sorted((end, report) for (_, end), number in own if (report := dataset.studies[number].report))[::-1]
@@ -87,10 +77,6 @@ def _earlier_reports(dataset: Dataset, settings: DataSettings) -> list[str]:
     return earlier
 
 
-def _period(cell: str) -> Period:
-    """A date with no time may be any moment of its day. A spreadsheet writes such a date with midnight."""
-    if VISIT_NUMBER.fullmatch(cell := without_zero_decimals(cell)):
-        return int(cell), int(cell)
-    moment = datetime.fromisoformat(YEAR_FIRST.sub(lambda date: "{}-{:0>2}-{:0>2}".format(*date.groups()), cell))
-    start = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return start, start + (DAY_SECONDS - 1) * (moment.time() == datetime.min.time())
+def as_context(text: str) -> str:
+    """On one line, and with no invisible characters."""
+    return " ".join(as_typed(text).split())

@@ -8,7 +8,7 @@ import torch
 
 from thoraxrl.agents.settings import Extra
 from thoraxrl.data.cells import MISSING, items, number
-from thoraxrl.data.context import USUAL_NAMES
+from thoraxrl.data.context import USUAL_NAMES, as_context
 from thoraxrl.data.requests import Request
 from thoraxrl.data.studies import name_key
 from thoraxrl.errors import UserError
@@ -47,7 +47,7 @@ def stacked_context(requests: Sequence[Request], extras: Mapping[str, Extra], de
 def _parsed(value: Any, extra: Extra, what: str) -> Any:
     is_blank = value is None or (isinstance(value, str) and (not value or value in MISSING))
     if extra.shape is None:
-        return "" if is_blank else str(value)
+        return "" if is_blank else as_context(str(value))
     size = int(np.prod(extra.shape))
     if is_blank:
         return np.broadcast_to(extra.mean, size).reshape(extra.shape)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from typing import Any
+from uuid import uuid4
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.tune.logger import LoggerCallback
@@ -29,7 +30,8 @@ class RunAsTrial:
 
     def __init__(self, recipe: Recipe, run: RunFolder) -> None:
         self.config, self.evaluated_params = recipe.model_dump(mode="json"), dict[str, Any]()
-        self.trial_id = self.trial_name = self.experiment_dir_name = run.path.name
+        self.trial_id = uuid4().hex[:12]  # Weights & Biases takes two runs with one id for the same.
+        self.trial_name = self.experiment_dir_name = run.path.name
         self.trainable_name, self.experiment_tag = recipe.task, ""
         # Loggers write here, and some upload all of it. The run folder itself holds patients' ids.
         self.local_path = self.logdir = self.path = str(logs := run.path / "logs")
