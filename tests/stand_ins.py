@@ -263,7 +263,7 @@ class Hinted(ClassificationEnv):
         observation, info = super()._next_study()
         first, second, third, _ = info["targets"]
         hints = {
-            "pressure": np.float32([120 + 9 * first]),
+            "pressure": np.float32([120 + 9.0 * first]),
             "ward": np.int64(second),
             "note": ["no mass", "mass"][third],
         }

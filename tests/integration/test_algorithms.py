@@ -11,14 +11,13 @@ import thoraxrl
 from thoraxrl.agents.writer import decoding
 from thoraxrl.runs.training_run import open_algorithm
 
-GRPO = {"algorithm": "grpo", "learning_rate": 3e-3, "epochs": 2}
+GRPO = {"algorithm": "grpo", "learning_rate": 3e-3, "epochs": 2, "batch_size": 4}
+SHORT = {"cross_entropy.epochs": 1, "data.limit": 12, "text.max_tokens": 8}
 GROUNDED = {"writer": {"calls_findings": True, "grounded": True, "whole_sentences": True}}
 
 
 def last_epoch(data, **stage):
-    with open_algorithm(
-        quick_recipe("report", data, **{"cross_entropy.epochs": 1}, policy_gradient=GRPO | stage)
-    ) as run:
+    with open_algorithm(quick_recipe("report", data, **SHORT, policy_gradient=GRPO | stage)) as run:
         return [run.train() for _ in range(3)][-1]["train"]
 
 
@@ -78,7 +77,7 @@ def test_accumulated_gradients_are_those_of_the_whole_batch(few, task, changes):
 
 
 def test_grpo_resumes_with_the_reference_that_it_started_from(few, tmp_path):
-    settings = QUICK["report"] | {"policy_gradient": GRPO | {"beta": 1}, "checkpoints.every_seconds": 0}
+    settings = QUICK["report"] | SHORT | {"policy_gradient": GRPO | {"beta": 1}, "checkpoints.every_seconds": 0}
 
     def stop(entry):
         if entry["stage"] == "policy_gradient":

@@ -38,7 +38,8 @@ def test_score_agrees_with_evaluate(cli, runs, protocol, folder):
     )
     scores = cli.json("score", files / "predictions.csv", files / "references.csv", "--as-is")
     assert evaluated["studies"] == 7
-    assert scores == pytest.approx({name: evaluated["metrics"][name] for name in scores})
+    assert scores["metrics"] == pytest.approx({name: evaluated["metrics"][name] for name in scores["metrics"]})
+    assert scores["intervals"]["finding_f1"] == pytest.approx(evaluated["intervals"]["finding_f1"])
 
 
 def test_predict_needs_only_the_model_folder_and_agrees_with_evaluate(cli, runs, few, tmp_path):

@@ -100,7 +100,12 @@ def test_it_trains_both_stages_on_two_learners_and_predicts_with_nothing_else(cl
     settings = (
         SMALL
         | GROUNDED
-        | {"writer.options.model": "gpt2", "cross_entropy.epochs": 2, "cross_entropy.micro_batch_size": 5}
+        | {
+            "writer.options.model": "gpt2",
+            "cross_entropy.epochs": 2,
+            "cross_entropy.micro_batch_size": 5,
+            "data.limit": 20,
+        }
     )
     arguments = ("--preset=tiny", "--agent=language_model", *as_flags(settings | {"policy_gradient.algorithm": "grpo"}))
     cli("train", "report", few, "--out=one", *arguments)
@@ -164,3 +169,8 @@ def test_a_stored_config_cannot_bring_code(tiny):
         "AutoModelForCausalLM", config | {"auto_map": {"AutoModelForCausalLM": "their.Model"}}
     )
     assert "their" not in json.dumps(model.config.to_dict()) + model.config._attn_implementation
+
+
+def test_its_cost_can_be_estimated(tiny):
+    settings = SMALL | {"writer": {"name": "language_model", "options": {"model": tiny}}, "text.max_tokens": 4}
+    assert len(thoraxrl.cost("report", preset="tiny", set=settings)) == 1

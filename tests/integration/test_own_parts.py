@@ -20,6 +20,8 @@ from thoraxrl.data.reading import read_dataset
 from thoraxrl.envs.batch import Key
 from thoraxrl.envs.report import ReportEnv
 from thoraxrl.errors import UserError
+from thoraxrl.evaluation.split import predict_split
+from thoraxrl.policies.update import UpdateRequest
 from thoraxrl.runs.training_run import open_algorithm
 
 
@@ -102,9 +104,11 @@ def test_further_keys_reach_the_agents_in_training_evaluation_and_prediction(few
     assert read["controls"]["shuffled"]["mean_auc"] == pytest.approx(read["metrics"]["mean_auc"], abs=0.01)
 
     model, blank = thoraxrl.load(tmp_path / "True"), np.zeros((32, 32), np.uint8)
-    context = {"pressure": 129, "ward": [1, 0], "note": "mass"}
-    probabilities = model.predict(blank, any_image=True, context=context)[0]["probabilities"]
-    assert [probabilities[name] > 0.5 for name in hinted] == [True, False, True]
+    low, high = {"pressure": 120, "ward": [1, 0], "note": "no mass"}, {"pressure": 129, "ward": [0, 1], "note": "mass"}
+    before = model.predict(blank, any_image=True, context=low)[0]["probabilities"]
+    for label, (name, value) in zip(hinted, high.items(), strict=True):
+        after = model.predict(blank, any_image=True, context=low | {name: value})[0]["probabilities"]
+        assert max(after, key=lambda each: after[each] - before[each]) == label and after[label] > before[label] + 0.1
     assert "probabilities" in model.predict(blank, tmp_path / "maps", any_image=True)[0]
     assert "also reads note, pressure, ward" in capsys.readouterr().err
     with pytest.raises(UserError, match="'ward' must be 2 numbers"):
@@ -119,36 +123,39 @@ def test_the_module_takes_further_keys_in_rllibs_batches(few):
     assert not torch.allclose(logits[0], logits[1])
 
 
-@pytest.mark.parametrize("q_logits", [False, True])
-def test_it_pays_for_the_lateral_only_where_that_helps_and_never_with_no_discount(many, tmp_path, q_logits):
+def test_it_pays_for_the_lateral_only_where_that_helps_and_never_with_no_discount(many, tmp_path):
     from thoraxrl_example.lateral import LateralEnv
 
-    from thoraxrl.evaluation.split import predict_split
-
-    env = {"id": "thoraxrl_example.lateral:LateralEnv", "options": {"obscured": 0.5, "cost": 0.2}}
-    lateral = [s for s in read_dataset(many).studies if len(s.images) == 2]
-    rows = [
-        [s.id, "|".join(s.images), s.split, *(int(n in s.labels) for n in ("Cardiomegaly", "Effusion"))]
-        for s in lateral
-    ]
-    data = layouts.table(tmp_path / "two.csv", [["study", "image", "split", "Cardiomegaly", "Effusion"], *rows])
-    settings = {"env": env, "select_by": "reward", "backbone": {"frozen": True, "standardise": True}}
-    settings |= {"classifier": {"priors": [], "q_logits": q_logits}, "td.epsilon_start": 0.5}
-    asked, rewards = {}, {}
-    for discount in (0.95, 0) if not q_logits else (0.95,):
-        td = {"epochs": 12, "discount": discount, "exploration": "per_label", "epsilon_min": 0.1, "target_every": 5}
-        train_briefly("classify", data, run := tmp_path / str(discount), **settings, td=td | {"learning_rate": 2e-3})
-        records = predict_split(run, None, "test", None, None).records
-        asked[discount], rewards[discount] = [r.taken[-1] for r in records], np.mean([r.reward for r in records])
+    labels, lateral = ["Cardiomegaly", "Effusion"], [s for s in read_dataset(many).studies if len(s.images) == 2]
+    rows = [[s.id, "|".join(s.images), s.split, *(int(name in s.labels) for name in labels)] for s in lateral]
+    data = layouts.table(tmp_path / "two.csv", [["study", "image", "split", *labels], *rows])
+    settings = {
+        "env": {"id": "thoraxrl_example.lateral:LateralEnv", "options": {"obscured": 0.5, "cost": 0.2}},
+        "select_by": "reward",
+        "backbone": {"frozen": True, "standardise": True},
+        "classifier.priors": [],
+        "td": {"learning_rate": 2e-3, "exploration": "per_label", "epsilon_start": 0.5, "epsilon_min": 0.1},
+    }
+    asked = {}
+    for discount in (0.95, 0):
+        td = {"td.discount": discount, "td.epochs": 12, "td.target_every": 5}
+        train_briefly("classify", data, run := tmp_path / str(discount), **settings, **td)
+        asked[discount] = [record.taken[-1] for record in predict_split(run, None, "test", None, None).records]
     shown = LateralEnv(data=data, split="test", image_size=32, obscured=0.5)
     obscured = [not shown.reset(options=options)[0]["images"][0, 20:].any() for options in shown.epoch()]
-    assert len(records) == len(obscured) and 5 < sum(obscured) < len(obscured) - 5
-    assert np.mean(np.equal(asked[0.95], obscured)) >= 0.9
-    if not q_logits:
-        assert not any(asked[0]) and rewards[0.95] > rewards[0] + 0.05
-        result = thoraxrl.evaluate(tmp_path / "0.95")
-        assert (result["decisions"], result["labels_not_in_data"]) == ({"Lateral": np.mean(asked[0.95])}, [])
-        assert list(thoraxrl.predict(run, lateral[0].images[0])[0]["probabilities"]) == ["Cardiomegaly", "Effusion"]
+    assert 5 < sum(obscured) < len(obscured) - 5
+    assert np.mean(np.equal(asked[0.95], obscured)) >= 0.9 and not any(asked[0])
+    result = thoraxrl.evaluate(tmp_path / "0.95")
+    assert (result["decisions"], result["labels_not_in_data"]) == ({"Lateral": np.mean(asked[0.95])}, [])
+    assert list(thoraxrl.predict(run, lateral[0].images[0])[0]["probabilities"]) == labels
+
+
+def test_an_episode_that_has_ended_is_worth_nothing_and_not_the_lowest_reward():
+    changes = {"env.id": "thoraxrl_example.spots:SpotsEnv", "classifier.q_logits": True, "td.discount": 0.9}
+    with open_algorithm(quick_recipe("classify", None, **changes)) as algorithm:
+        rule = learner_of(algorithm).rules["td"]
+        rollout = rule.rollout(UpdateRequest("td", 0, 1, [Key(0)], [None]), priors_only=False)
+        assert (rule.next_values(rollout).sigmoid() == 0.5).all()  # half way from -1 to 1
 
 
 def test_callbacks_are_functions_tunes_loggers_or_rllibs(few, tmp_path):

@@ -58,7 +58,7 @@ def test_context_that_cannot_be_had_is_refused(table, role, columns, cause):
 
 
 def test_columns_of_context_are_observed(table):
-    path = table(4, report=REPORTS, **{"Reason for exam": ["\x1b[32mFièvre\x00", "NaN"], "Prior report": ["Old."]})
+    path = table(4, report=REPORTS, **{"Reason for exam": ["\x1b[32mFièvre\u200b", "NaN"], "Prior report": ["Old."]})
     settings = DataSettings(context=["indication", "earlier_report"], test_fraction=0)
     env = ReportEnv(read_dataset(path, settings), image_size=16, text={"min_count": 1})
     observations = [env.reset(options=options)[0] for options in env.epoch()]

@@ -1,24 +1,14 @@
 """Results as tables of text, for the terminal and for the run page alike."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 Result = Mapping[str, Any]
 
-COMPARED = (
-    "bleu_4",
-    "meteor",
-    "rouge_l",
-    "cider",
-    "finding_f1",
-    "key_finding_f1",
-    "incidental_finding_f1",
-    "coherent",
-    "mean_auc",
-    "q_mean_auc",
-    "mean_f1",
-)
+# Tables that compare models leave these out, to stay short.
+MINOR = re.compile(r"bleu_[123]|rouge_._f|meteor_1_5|distinct_reports|mean_(average_precision|brier|calibration_error)")
 NO_RL_GAIN = (
     "What RL added cannot be told: the model that was kept is not from an RL stage, or the run has no before_rl model."
 )
@@ -47,6 +37,10 @@ def _span(interval: Sequence[float] | None, sign: str = "") -> str:
 
 def _difference(paired: Result | None) -> str:
     return f"{paired['value']:+.3f} ({_span(paired['interval'], '+')})" if paired and paired["interval"] else ""
+
+
+def _compared(metrics: Iterable[str]) -> list[str]:
+    return [name for name in metrics if not MINOR.fullmatch(name)]
 
 
 def _scored(result: Result) -> str:
@@ -101,26 +95,23 @@ def rl_gain_table(gains: Result, split: str) -> Table:
     return make_table(
         f"What RL added, on the {split} split",
         ("metric", "before the RL stage", "after it", "gain (95% interval)"),
-        (
-            [name, gains[name]["before"], gains[name]["after"], _difference(gains[name])]
-            for name in COMPARED
-            if name in gains
-        ),
+        ([name, gains[name]["before"], gains[name]["after"], _difference(gains[name])] for name in _compared(gains)),
     )
 
 
 def comparison_table(result: Result) -> Table:
     def rows(number: int, row: Result) -> Iterator[list[Any]]:
-        for name in filter(row["metrics"].__contains__, COMPARED):
+        for name in _compared(row["metrics"]):
             scores = row["metrics"][name], row["spread"][name] or "", _span(row["intervals"][name])
             yield [name, number, len(row["runs"]), *scores, _difference((row["differences"] or {}).get(name))]
 
     names = "".join(f"\n{number}: {', '.join(row['runs'])}" for number, row in enumerate(result["rows"], 1))
     every = [each for number, row in enumerate(result["rows"], 1) for each in rows(number, row)]
+    order = [row[0] for row in every]
     return make_table(
         _scored(result) + names,
         ("metric", "runs", "seeds", "mean", "spread", "95% interval", "against 1"),
-        sorted(every, key=lambda row: COMPARED.index(row[0])),
+        sorted(every, key=lambda row: order.index(row[0])),
     )
 
 

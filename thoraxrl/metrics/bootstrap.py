@@ -44,7 +44,7 @@ def overall(estimates: Estimates) -> Estimates:
 
 
 def paired(one: Estimates, other: Estimates) -> dict[str, Any]:
-    differences = {name: each - other[name] for name, each in overall(one).items()}
+    differences = {name: each - other[name] for name, each in overall(one).items() if name in other}
     return {name: {"value": value(each), "interval": interval(each)} for name, each in differences.items()}
 
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from thoraxrl import plugins
 from thoraxrl.agents.settings import BackboneSettings, ImageSettings
 from thoraxrl.data.settings import DataSettings
 from thoraxrl.envs.settings import EnvSettings
@@ -56,7 +57,7 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _knows_its_metrics(self) -> Self:
         known = [*self.SELECTABLE, *self.metrics]
-        if self.select_by not in known and ":" not in self.select_by:
+        if not (self.select_by in known or ":" in self.select_by or self.select_by in plugins.installed("metrics")):
             raise ValueError(f"select_by is '{self.select_by}', and must be one of {', '.join(known)}, or module:name")
         for name in self.metric_options.keys() - self.metric_names:
             raise ValueError(f"there are metric_options for '{name}', which is not among the metrics")

@@ -3,9 +3,10 @@
 import numpy as np
 from torch import Tensor
 
+from thoraxrl import plugins
 from thoraxrl.agents.settings import WriterSpec
 from thoraxrl.agents.views import Views
-from thoraxrl.agents.writer.base import build_writer
+from thoraxrl.agents.writer.base import Writer, build_writer
 from thoraxrl.agents.writer.decoding import decode
 from thoraxrl.agents.writer.prefixes import Reports
 from thoraxrl.data.vocabulary import END, SPECIAL_WORDS
@@ -17,10 +18,12 @@ WORDS = 1000
 
 class ReportWorkload:
     def __init__(self, recipe: ReportRecipe) -> None:
+        kind = plugins.find("writers", recipe.writer.name, Writer)
         values = recipe.model_dump(include={*WriterSpec.model_fields}) | {
             "vocabulary": [*SPECIAL_WORDS, *map(str, range(WORDS - len(SPECIAL_WORDS)))],
             "text": recipe.text.model_copy(update={"max_tokens": recipe.text.token_limit}),
             "guide": guide_spec(recipe),
+            "pretrained": kind.pretrained_text(recipe.writer.options),
         }
         self.network = build_writer(WriterSpec.parse(values), load_pretrained=False)
         self.network.never_written[END] = True  # Untrained, it might stop at once.
