@@ -14,7 +14,7 @@ from thoraxrl.metrics.findings.incidental import INCIDENTAL_FINDINGS, name_incid
 from thoraxrl.metrics.findings.rules import RuleLabeller
 from thoraxrl.metrics.reports import score_with_findings
 from thoraxrl.metrics.tokens import Lexicon
-from thoraxrl.tasks.report.grounding import WORDINGS, grounded_report, is_grounded, is_normal, plain_statements
+from thoraxrl.tasks.report.grounding import denied_by, WORDINGS, grounded_report, is_grounded, is_normal, plain_statements
 
 STATED_AS = plain_statements(tokenise(json.dumps(WORDINGS) + "."), RuleLabeller())
 
@@ -111,3 +111,20 @@ def test_net_benefit_breaks_even_at_its_thresholds():
         NetBenefit(1)
     with pytest.raises(UserError, match="Did you mean 'Edema'"):
         NetBenefit(thresholds={"Oedema": 0.5})
+
+
+@pytest.mark.parametrize(
+    ("sentence", "ruled_out", "left_open"),
+    [
+        ("pleural spaces are clear .", "Pleural Effusion", "Lung Opacity"),
+        ("the lungs and pleural spaces show no acute abnormality .", "Atelectasis", "Cardiomegaly"),
+        ("the costophrenic angles are sharp .", "Pleural Effusion", "Pneumothorax"),
+        ("the lungs are clear .", "Lung Lesion", "Pleural Effusion"),
+        ("the lungs are clear of pneumothorax .", "Pneumothorax", "Atelectasis"),
+        ("no acute cardiopulmonary abnormality .", "Edema", "Fracture"),
+        ("pulmonary vasculature is normal .", "Edema", "Pneumonia"),
+        ("there are no acute bony findings .", "Fracture", "Spinal Degeneration"),
+    ],
+)
+def test_a_part_that_is_called_normal_has_no_finding(sentence, ruled_out, left_open):
+    assert ruled_out in (denied := denied_by(tuple(sentence.split()))) and left_open not in denied

@@ -58,6 +58,20 @@ _NOT_DENIED = re.compile(
     r"|post\w*|addition\w*|with|but|however|though|although|except|there|mild\w*|moderate\w*|small|well|\w*xx\w*)\b"
     r"|[;:<_\d]|\b(?:is|are) (?!seen|identified|present|noted|evident|demonstrated|visible|visuali[sz]ed)"
 )
+# A part that is called normal as a whole has none of these.
+_IN_THE_LUNGS = ("Lung Opacity", "Lung Lesion", "Edema", "Consolidation", "Pneumonia", "Atelectasis")
+_IN_THE_PLEURA = ("Pleural Effusion", "Pneumothorax", "Pleural Other")
+_PARTS = {
+    r"lungs?\b(?! volumes)|\bpulmonary (?:abn|dis|pro|fin)|cardiopulmonary": _IN_THE_LUNGS,
+    r"\bpleura\b|\bpleural (?:spaces|surfaces|abn|dis)|cardiopulmonary": _IN_THE_PLEURA,
+    r"costophrenic": ("Pleural Effusion",),
+    r"vascula|vessels": ("Edema",),
+    r"\bbon[ey]|osseo?us|skeletal": ("Fracture",),
+}
+_AS_A_WHOLE = re.compile(
+    r"\b(?:clear(?! of)|normal|unremarkable|intact|sharp)\b"
+    r"|\b(?:no|without|for) (?:\w+ ){0,3}acute (?:\w+ ){0,3}(?:abnormalit|finding|process|disease)"
+)
 _NEARLY = re.compile(r"upper (?:limit|normal)")
 
 
@@ -80,7 +94,9 @@ def _named_by(sentence: Sentence) -> frozenset[str]:
 @lru_cache(maxsize=2**14)
 def denied_by(normal_sentence: Sentence) -> frozenset[str]:
     text = " ".join(normal_sentence)
-    return frozenset({each.finding for each in statements(text) if not each.asserted} | ruled_out_by(text))
+    denied = {each.finding for each in statements(text) if not each.asserted} | ruled_out_by(text)
+    parts = (findings for part, findings in _PARTS.items() if re.search(part, text))
+    return frozenset(denied.union(*parts) if _AS_A_WHOLE.search(text) else denied)
 
 
 def plain_statements(vocabulary: Collection[str], labeller: Labeller) -> dict[str, str]:
