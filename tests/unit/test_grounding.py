@@ -14,7 +14,14 @@ from thoraxrl.metrics.findings.incidental import INCIDENTAL_FINDINGS, name_incid
 from thoraxrl.metrics.findings.rules import RuleLabeller
 from thoraxrl.metrics.reports import score_with_findings
 from thoraxrl.metrics.tokens import Lexicon
-from thoraxrl.tasks.report.grounding import denied_by, WORDINGS, grounded_report, is_grounded, is_normal, plain_statements
+from thoraxrl.tasks.report.grounding import (
+    WORDINGS,
+    denied_by,
+    grounded_report,
+    is_grounded,
+    is_normal,
+    plain_statements,
+)
 
 STATED_AS = plain_statements(tokenise(json.dumps(WORDINGS) + "."), RuleLabeller())
 
