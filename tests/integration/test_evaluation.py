@@ -113,6 +113,7 @@ def test_compare_pools_seeds_and_pairs_the_rest(cli, few, runs, tmp_path):
 
 
 @needs_java
+@pytest.mark.slow
 def test_java_meteor_reproduces_the_published_figure_in_another_locale(cli, shared, tmp_path, monkeypatch):
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=de -Duser.country=DE")
     folder = shared / "scoring"

@@ -98,6 +98,7 @@ def test_every_backbone_takes_a_step(variant, few):
 @pytest.mark.parametrize(
     ("task", "stages"), [("report", ("cross_entropy", "policy_gradient")), ("classify", ("priors", "td"))]
 )
+@pytest.mark.slow
 def test_the_paper_presets_take_steps_at_full_size(few, task, stages):
     changes = {"backbone.pretrained": False, "text.min_count" if task == "report" else "episode_length": 1}
     recipe = make_recipe(task, few, "paper", set=changes | {f"{stage}.batch_size": 1 for stage in stages})

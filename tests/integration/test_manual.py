@@ -49,6 +49,7 @@ def follow(few, tmp_path):
     return lambda page, **variables: shell(manual_commands(page), tmp_path, PATH=path, DATA=few, **variables)
 
 
+@pytest.mark.slow
 def test_the_cluster_page(follow, runs, tmp_path, tmp_path_factory):
     ports = {name: free_port() for name in ("PORT", "JOBS_PORT", "AGENT_PORT")}
     follow("cluster.md", HOME=tmp_path_factory.mktemp("home"), **ports)
@@ -88,6 +89,7 @@ def test_the_python_on_the_rllib_page(few, tmp_path, monkeypatch, capsys):
     assert 0 < float(auc) <= 1
 
 
+@pytest.mark.slow
 def test_the_searches_page(follow, tmp_path):
     printed = follow("searches.md").stdout
     (checkpoint,) = re.findall(r"Best discount: .*; checkpoint: (.*)", printed)

@@ -123,6 +123,7 @@ def test_the_module_takes_further_keys_in_rllibs_batches(few):
     assert not torch.allclose(logits[0], logits[1])
 
 
+@pytest.mark.slow
 def test_it_pays_for_the_lateral_only_where_that_helps_and_never_with_no_discount(many, tmp_path):
     from thoraxrl_example.lateral import LateralEnv
 

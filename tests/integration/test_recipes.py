@@ -99,6 +99,7 @@ def test_a_reference_teaches_only_where_it_agrees_with_the_calls(few):
     assert weights[:, -1].tolist() == agreed.float().tolist()  # 4 samples, times 0.5, half faded
 
 
+@pytest.mark.slow
 def test_the_cpu_writer_says_what_it_calls_from_one_view_too(many, tmp_path):
     shorter = {"text.max_tokens": 40, "writer.width": 64, "cross_entropy.epochs": 2, "policy_gradient.epochs": 1}
     shorter |= {"policy_gradient.samples": 2, "policy_gradient.flips": 2}

@@ -161,6 +161,7 @@ def alive(process):
 
 
 @pytest.mark.usefixtures("trials_in_this_process")
+@pytest.mark.slow
 def test_a_killed_or_interrupted_search_leaves_nothing_behind_and_resumes(cli, few, runs, tmp_path):
     file, out = search_file(tmp_path, space={"td.discount": [0.5, 0.1, 0.9, 0.3]}), tmp_path / "out"
     command = [sys.executable, "-m", "thoraxrl", "tune", file, few, "--out", out, "--preset=tiny", "--json", "--resume"]

@@ -14,6 +14,7 @@ from support import ROOT, annotation_of, history, train_briefly
 
 import thoraxrl
 from thoraxrl.errors import UserError
+from thoraxrl.tasks.report import grounding
 
 VERSIONS = sorted((ROOT / "tests/stored").iterdir())
 RUNS = sorted(model.parent for model in ROOT.glob("tests/stored/*/*/model"))
@@ -38,7 +39,11 @@ def test_a_model_gives_the_answers_that_it_gave(stored, run):
 
 
 @pytest.mark.parametrize("task", ["report", "classify"])
-def test_a_checkpoint_resumes_to_the_same_end(stored, task):
+def test_a_checkpoint_resumes_to_the_same_end(stored, task, monkeypatch, request):
+    if stored["version"] == "v4":  # It was stored when a part that is called normal could still have a finding.
+        monkeypatch.setattr(grounding, "_PARTS", {})
+        grounding.denied_by.cache_clear()
+        request.addfinalizer(grounding.denied_by.cache_clear)
     thoraxrl.train(task, "data", out=task, resume=True)
     expected = stored[task]["last_epoch"]
     if task == "classify" and stored["version"] in ("v2", "v3"):

@@ -31,6 +31,7 @@ def smallest(family):
 
 
 @pytest.mark.parametrize("name", [*map(smallest, timm.list_modules()), "coat_lite_tiny", "pit_ti_distilled_224"])
+@pytest.mark.slow
 def test_every_family_of_timm_gives_the_grid_of_its_last_stage(name):
     with torch.device("meta"):  # It has shapes and no values.
         size = getattr(timm.get_pretrained_cfg(name), "input_size", [224])[-1]
