@@ -57,6 +57,7 @@ def test_shared_prefixes_padding_and_the_cache_change_no_logit(few, tmp_path, ki
     torch.testing.assert_close(logits[-1], alone, atol=1e-4, rtol=0)
 
     state, rows, history_of_row = writer.start(encoded, 2, 3), torch.arange(6), torch.arange(6)
+    assert (type(state).__name__ == "_CachedDecoding") == (kind != "mamba")  # The logits alone would not show it.
     for step in range(8):
         if step == 5:  # One report ends, and two beams swap.
             state.reorder(history_of_row := torch.tensor([0, 2, 1, 3, 4, 5]))

@@ -23,6 +23,7 @@ from thoraxrl.data.vocabulary import END, SPECIAL_WORDS, UNKNOWN
 from thoraxrl.errors import UserError
 
 GRID = 3
+ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
 class LanguageModelWriter(Writer):
@@ -96,9 +97,9 @@ class LanguageModelWriter(Writer):
         study_of_row = studies.repeat_interleave(reports.tries)
         mask = F.pad(encoded.mask[study_of_row], (0, reports.steps), value=1)
         if reports.tries > 1 and self._has_cache:  # A study's tries share one pass over its prefix.
-            cache = self.run(encoded.tokens, encoded.mask, use_cache=True).past_key_values
+            cache = self.run(encoded.tokens, encoded.mask, use_cache=True).cache
             cache.reorder_cache(study_of_row)
-            outputs = self.run(words, mask, use_cache=True, past_key_values=cache)
+            outputs = self.run(words, mask, use_cache=True, cache=cache)
         else:
             outputs = self.run(torch.cat([encoded.tokens[study_of_row], words], dim=1), mask, use_cache=False)
         return reports.slots.unpad(outputs.logits[:, -reports.steps :])
@@ -141,7 +142,8 @@ class LanguageModelWriter(Writer):
             head.requires_grad_(True)
         self.model, takes = model, plugins.parameters_of(model.forward)
         self._takes_positions = "position_ids" in takes
-        self._has_cache = "past_key_values" in takes and not model._is_stateful
+        # A recurrent layer's cache takes another mask, so such a model reads each report again for every token.
+        self._has_cache = "cache" in takes and {*(getattr(model.config, "layer_types", None) or ())} <= ATTENTION
 
     def _embed_text(self, name: str, text: str) -> Tensor:
         tokenizer, title = load_tokenizer(self._text.tokenizer), name.replace("_", " ").capitalize()
@@ -164,7 +166,7 @@ class _CachedDecoding:
     def __init__(self, writer: LanguageModelWriter, prefixes: Patches, tries: int) -> None:
         assert prefixes.mask is not None
         self._writer, self._mask = writer, prefixes.mask
-        self._cache = writer.run(prefixes.tokens, prefixes.mask, use_cache=True).past_key_values
+        self._cache = writer.run(prefixes.tokens, prefixes.mask, use_cache=True).cache
         self._slot_of_row = torch.arange(len(self._mask), device=self._mask.device).repeat_interleave(tries)
 
     def step(self, previous: Tensor, rows: Tensor) -> Tensor:
@@ -178,7 +180,7 @@ class _CachedDecoding:
             self._cache.reorder_cache(parents)
         self._slot_of_row[rows], self._mask = slots, F.pad(self._mask[parents], (0, 1), value=1)
         words = self._writer.embed(previous[:, None])
-        return self._writer.run(words, self._mask, use_cache=True, past_key_values=self._cache).logits[slots, -1]
+        return self._writer.run(words, self._mask, use_cache=True, cache=self._cache).logits[slots, -1]
 
     def reorder(self, parents: Tensor) -> None:
         self._slot_of_row = self._slot_of_row[parents]
