@@ -64,6 +64,11 @@ def only(term):
     return {"weights": {"bleu_4": 0, "meteor": 0, "rouge_l": 0, term: 1}, "penalty_exponent": None}
 
 
+def corpus(scores):
+    """The overall values of some ReportScores."""
+    return {name: each[0] for name, each in scores(np.ones((1, len(scores.counts["bleu"])))).items()}
+
+
 def learner_of(algorithm):
     return algorithm.learner_group.local_learner
 

@@ -25,6 +25,12 @@ def test_another_backbone_does_not_inherit_the_earlier_options(tmp_path):
     assert make_recipe("report", None, "tiny", file, {"backbone.name": "vgg16"}).backbone.options == {}
 
 
+def test_an_agent_gets_its_own_options_and_not_those_of_the_writer_in_a_file(tmp_path):
+    (file := tmp_path / "own.yaml").write_text("writer: {name: language_model, options: {lora_rank: 2}}")
+    assert make_recipe("report", None, "tiny", file, ["writer.options.depth=3"], "a:B").writer.options == {"depth": 3}
+    assert make_recipe("report", None, "tiny", file, agent="language_model").writer.options == {"lora_rank": 2}
+
+
 @pytest.mark.parametrize(
     ("setting", "message"),
     [

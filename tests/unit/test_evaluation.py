@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from sklearn import metrics
+from support import corpus
 
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.references import make_reference, training_vocabulary
@@ -42,7 +43,7 @@ def test_weighting_reports_is_repeating_them():
     pairs = [("a b c d e", "a b c d f"), ("a b", "a b c"), ("x y z a b", "x y a b")]
     written, wanted = ([pair[side].split() for pair in pairs] for side in (0, 1))
     weighted = score_reports(written, wanted)(np.array([[2.0, 0, 1]]))
-    repeated = score_reports(*([side[0], side[0], side[2]] for side in (written, wanted))).corpus
+    repeated = corpus(score_reports(*([side[0], side[0], side[2]] for side in (written, wanted))))
     assert all(weighted[name][0] == pytest.approx(repeated[name]) for name in ("bleu_2", "bleu_4", "meteor", "rouge_l"))
 
 
@@ -65,7 +66,7 @@ def test_the_constant_report_is_a_strong_control(shared):
         [make_reference(study.report, text, vocabulary).words for study in dataset.split(name)]
         for name in ("train", "validation", "test")
     )
-    assert score_reports([best_constant_report(train, validation)] * len(test), test).corpus["bleu_4"] >= 0.18
+    assert corpus(score_reports([best_constant_report(train, validation)] * len(test), test))["bleu_4"] >= 0.18
 
 
 def test_collapse_is_warned_of():

@@ -5,6 +5,7 @@ from itertools import compress
 
 import numpy as np
 import pytest
+from support import corpus
 
 from thoraxrl.data.text import readable, tokenise
 from thoraxrl.envs.rewards import NetBenefit, ReportPairs
@@ -53,7 +54,7 @@ def test_incidental_findings_are_scored_apart():
     scores = score_with_findings(
         *([*map(tokenise, each)] for each in (written, references)), references, RuleLabeller()
     )
-    assert (scores.corpus["finding_f1"], scores.corpus["incidental_finding_f1"]) == (1, 0.5)
+    assert (corpus(scores)["finding_f1"], corpus(scores)["incidental_finding_f1"]) == (1, 0.5)
 
 
 @pytest.mark.parametrize(

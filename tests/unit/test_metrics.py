@@ -16,7 +16,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 from rouge_score.rouge_scorer import RougeScorer
 from scipy.special import expit
 from sklearn.metrics import f1_score, roc_auc_score
-from support import ROOT
+from support import ROOT, corpus
 
 from benchmarks.nltk_wordnet import WORDNET, open_wordnet
 from thoraxrl.data.tables import read_columns
@@ -52,7 +52,7 @@ def test_bleu_rouge_and_cider_equal_pycocoevalcap(pairs):
     written, wanted = ({id: [" ".join(pair[side])] for id, pair in enumerate(pairs)} for side in (0, 1))
     ours = scored(pairs)
     bleu = Bleu(4).compute_score(wanted, written, verbose=0)[0]
-    assert [ours.corpus[f"bleu_{order}"] for order in (1, 2, 3, 4)] == pytest.approx(bleu, abs=1e-12)
+    assert [corpus(ours)[f"bleu_{order}"] for order in (1, 2, 3, 4)] == pytest.approx(bleu, abs=1e-12)
     assert ours.each["rouge_l"] == pytest.approx(Rouge().compute_score(wanted, written)[1], abs=1e-12)
     assert ours.each["cider"] == pytest.approx(Cider().compute_score(wanted, written)[1], abs=1e-9)
 

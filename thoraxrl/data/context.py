@@ -7,7 +7,7 @@ from dataclasses import replace
 from thoraxrl.data.cells import MISSING
 from thoraxrl.data.dates import Period, periods
 from thoraxrl.data.settings import DataSettings
-from thoraxrl.data.studies import Dataset, Study, name_key
+from thoraxrl.data.studies import Dataset, Study, find_column
 from thoraxrl.data.text import as_typed
 from thoraxrl.errors import UserError
 
@@ -40,9 +40,8 @@ def with_context(dataset: Dataset, settings: DataSettings) -> Dataset:
 
 
 def names_column(header: Iterable[str], role: str, settings: DataSettings) -> str | None:
-    present = {name_key(name): name for name in header}
     names = [name for own, name in settings.columns.items() if own == role] or USUAL_NAMES[role].split()
-    return next((present[key] for key in map(name_key, names) if key in present), None)
+    return find_column(header, names)
 
 
 def column_of(studies: Sequence[Study], role: str, settings: DataSettings) -> list[str] | None:

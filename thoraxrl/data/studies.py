@@ -42,6 +42,12 @@ def name_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
+def find_column(header: Iterable[str], names: Iterable[str]) -> str | None:
+    """The column that has the first of these `names`."""
+    present = {name_key(name): name for name in header}
+    return next((present[key] for key in map(name_key, names) if key in present), None)
+
+
 def label_key(name: str) -> str:
     """Equal for one finding's names in different data sets."""
     return SAME_LABEL.get(key := name_key(name), key)

@@ -8,7 +8,7 @@ import numpy as np
 from thoraxrl.data.cells import identifier
 from thoraxrl.data.layouts.columns import USUAL_NAMES
 from thoraxrl.data.probability_files import ScoredLabels
-from thoraxrl.data.studies import name_key
+from thoraxrl.data.studies import find_column
 from thoraxrl.data.text import readable
 from thoraxrl.evaluation.summary import DECIDING_FOR_REPORTS, summarise
 from thoraxrl.functions import PluginFunction, by_column, report_arguments
@@ -16,6 +16,7 @@ from thoraxrl.metrics.bootstrap import Estimates, System, resample, shuffles
 from thoraxrl.metrics.constant import best_constant_report
 from thoraxrl.metrics.findings.labeller import Labeller, unread_message
 from thoraxrl.metrics.label_scores import LabelScores, Predictions
+from thoraxrl.metrics.labels import prevalence
 from thoraxrl.metrics.plugged_in import with_metrics
 from thoraxrl.metrics.reports import Reports, ReportScores, score_with_findings
 
@@ -68,10 +69,9 @@ def summarise_labels(scored: ScoredLabels, metrics: Sequence[PluginFunction]) ->
 
         return with_metrics(without_q_head, metrics, by_column(rows) | several[0].arguments(targets))
 
-    prevalence = (targets > 0).sum(0) / np.maximum((targets >= 0).sum(0), 1)
     systems = {
         "model": system([answers]),
-        "constant": system([Predictions.constant(prevalence, len(rows))]),
+        "constant": system([Predictions.constant(prevalence(targets), len(rows))]),
         "shuffled": system(list(map(answers.take, shuffles(patients)))),
     }
     result = summarise(resample(patients, systems), ["mean_auc"], "auc")
@@ -80,8 +80,7 @@ def summarise_labels(scored: ScoredLabels, metrics: Sequence[PluginFunction]) ->
 
 def _patients(rows: Rows) -> list[str]:
     """With no patient column, each study counts as another patient."""
-    columns = {name_key(name): name for name in rows[0]}
-    column = next((columns[key] for key in USUAL_NAMES["patient"].split() if key in columns), None)
+    column = find_column(rows[0], USUAL_NAMES["patient"].split())
     return [identifier(row.get(column or "") or "") or f"study {row['study']}" for row in rows]
 
 

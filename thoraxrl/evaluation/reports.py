@@ -65,16 +65,16 @@ class ReportEvaluation:
     def summary(self, with_meteor_1_5: bool) -> dict[str, Any]:
         patients, constant = self._scored.patients, self._constant_report()
         if self._spec.extras:
-            others = [self._scored.with_other_images]
+            shuffled = [self._reports_of(others := self._scored.with_other_images)]
         else:  # The writer sees nothing but one study's images, so shuffling its reports is shuffling those.
-            others = [[self._scored.records[other] for other in permutation] for permutation in shuffles(patients)]
-        shuffled = list(map(self._reports_of, others))
+            shuffled = [[self.reports[other] for other in permutation] for permutation in shuffles(patients)]
+            others = [self._scored.records[other] for other in shuffles(patients)[0]]
         written = {"model": self.reports, "constant": [constant] * len(patients), "shuffled": shuffled[0]}
         systems = {
             "model": self.system,
             "constant": self._with_own_metrics(self._scores(written["constant"]), written["constant"]),
             "shuffled": self._with_own_metrics(
-                ReportScores.mean(list(map(self._scores, shuffled))), [record.words for record in others[0]]
+                ReportScores.mean(list(map(self._scores, shuffled))), [record.words for record in others]
             ),
         }
         result = summarise(resample(patients, systems), DECIDING_FOR_REPORTS, "f1")

@@ -14,6 +14,7 @@ from thoraxrl.data.studies import SPLITS, Study
 from thoraxrl.envs.controls import OtherImages
 from thoraxrl.errors import UserError, suggest
 from thoraxrl.files import PathLike
+from thoraxrl.metrics.bootstrap import shuffles
 from thoraxrl.progress import track
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.registry import definition
@@ -79,7 +80,9 @@ class SplitPredictions(EvaluationSetup):
     def with_other_images(self) -> list[Any]:
         """Each study's record, where the model reads the rest of its observation and another patient's images."""
         shuffled = {record.study: record for record in _run_model(self.model, self.task, self.split, shuffled=True)[0]}
-        return [shuffled.get(record.study, record) for record in self.records]
+        # Where actions choose the next study, other images lead elsewhere. Such a study takes another's answer.
+        others = (self.records[other] for other in shuffles(self.patients)[0])
+        return [shuffled.get(record.study, other) for record, other in zip(self.records, others, strict=True)]
 
     @cached_property
     def control_source(self) -> tuple[Any, str]:

@@ -31,3 +31,8 @@ def f1_per_label(calls: np.ndarray, targets: np.ndarray) -> list[float | None]:
 def mean_of_defined(values: Iterable[float | None]) -> float | None:
     defined = [value for value in values if value is not None]
     return float(np.mean(defined)) if defined else None
+
+
+def prevalence(targets: np.ndarray) -> np.ndarray:
+    """[labels], among the studies for which each is known."""
+    return (targets > 0).sum(0) / np.maximum((targets >= 0).sum(0), 1)

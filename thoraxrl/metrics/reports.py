@@ -9,7 +9,7 @@ from rouge_score.tokenize import tokenize as rouge_score_tokens
 
 from thoraxrl.data.studies import OBSERVATIONS
 from thoraxrl.metrics.bleu import bleu_counts, corpus_bleu, sentence_bleu
-from thoraxrl.metrics.bootstrap import Estimates, mean_where_defined, ratio, value
+from thoraxrl.metrics.bootstrap import Estimates, mean_where_defined, ratio
 from thoraxrl.metrics.cider import cider
 from thoraxrl.metrics.coherence import faults
 from thoraxrl.metrics.findings.decided import name_findings
@@ -36,11 +36,6 @@ class ReportScores:
     def mean(cls, several: Sequence[Self]) -> Self:
         groups = zip(*((scores.each, scores.counts) for scores in several), strict=True)
         return cls(*({key: np.mean([part[key] for part in parts], axis=0) for key in parts[0]} for parts in groups))
-
-    @property
-    def corpus(self) -> dict[str, float | None]:
-        estimates = self(np.ones((1, len(self.counts["bleu"]))))
-        return {name: value(each) for name, each in estimates.items() if "/" not in name}
 
     def __call__(self, weights: np.ndarray) -> Estimates:
         bleu = corpus_bleu(weights @ self.counts["bleu"])

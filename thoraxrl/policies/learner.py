@@ -121,7 +121,7 @@ class RolloutLearner(TorchLearner):
         return gradients_dict
 
     def apply_gradients(self, gradients_dict: Any) -> None:
-        for weight, gradient in gradients_dict.items():
+        for weight, gradient in gradients_dict.items():  # A subclass's `postprocess_gradients` may have replaced them.
             weight.grad = gradient
         self.optimiser.adam.step()
 

@@ -10,7 +10,7 @@ from thoraxrl.agents.settings import Extra
 from thoraxrl.data.cells import MISSING, items, number
 from thoraxrl.data.context import USUAL_NAMES, as_context
 from thoraxrl.data.requests import Request
-from thoraxrl.data.studies import name_key
+from thoraxrl.data.studies import find_column
 from thoraxrl.errors import UserError
 from thoraxrl.progress import warn
 
@@ -21,10 +21,10 @@ def with_context(requests: Sequence[Request], given: Mapping[str, Any], extras: 
         raise UserError(f"This model reads no '{name}'. Beside the images it reads: {', '.join(extras) or 'nothing'}.")
     filled, lacking = [], set()
     for request in requests:
-        cells, values = {name_key(name): cell for name, cell in request.columns.items()}, {}
+        values = {}
         for name, extra in extras.items():
-            keys = [name_key(name), *USUAL_NAMES.get(name, "").split()]
-            if (value := next((cells[key] for key in keys if key in cells), given.get(name))) is None:
+            column = find_column(request.columns, [name, *USUAL_NAMES.get(name, "").split()])
+            if (value := request.columns[column] if column else given.get(name)) is None:
                 lacking.add(name)
             values[name] = _parsed(value, extra, f"'{name}'{f' of {request.id}' if request.id else ''}")
         filled.append(request._replace(columns=values))

@@ -54,17 +54,9 @@ def layered(task: str, base: Mapping[str, Any], *layers: Mapping[str, Any], agen
     """The `agent` is chosen before the layers, whose options are then its own, and again after them."""
     kind = definition(task).recipe
     values = merged(kind.parse({}).model_dump(), base)
-    for layer in (kind.settings_for_agent(agent, values) if agent else {}, *layers):
-        changed = merged({}, layer)
-        if changed.get("task", task) != task:
-            raise UserError(f"These settings are for the {changed['task']} task, and this is {task}.")
-        for group in ("backbone", "writer"):
-            before, chosen = values.get(group), changed.get(group)
-            if isinstance(before, dict) and isinstance(chosen, dict) and _drops_options(before, chosen):
-                values[group] = {**before, "options": {}}
-        values = merged(values, changed)
-    if agent:
-        values = merged(values, kind.settings_for_agent(agent, values))
+    for layer in layers:
+        values = _with_layer(task, _with_agent(task, values, agent), layer)
+    values = _with_agent(task, values, agent)
     for *groups, key in (path.split(".") for path in PATHS):  # Ray's workers have other directories.
         owner = values.get(groups[0]) if groups else values
         if isinstance(owner, dict) and owner.get(key):
@@ -76,6 +68,26 @@ def layered(task: str, base: Mapping[str, Any], *layers: Mapping[str, Any], agen
         lender = read_description(values["guide"])[1].model_dump()
         values |= {"images": lender["images"], "backbone": lender["backbone"] | {"frozen": True}}
     return kind.parse(values)
+
+
+def _with_agent(task: str, values: dict[str, Any], agent: str | None) -> dict[str, Any]:
+    return _with_layer(task, values, definition(task).recipe.settings_for_agent(agent, values)) if agent else values
+
+
+def _with_layer(task: str, values: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+    changed = merged({}, layer)
+    if changed.get("task", task) != task:
+        raise UserError(f"These settings are for the {changed['task']} task, and this is {task}.")
+    for group in ("backbone", "writer"):
+        before, chosen = values.get(group), changed.get(group)
+        if isinstance(before, dict) and isinstance(chosen, dict) and _drops_options(before, chosen):
+            values = values | {group: {**before, "options": {}}}
+    return merged(values, changed)
+
+
+def _drops_options(before: Mapping[str, Any], chosen: Mapping[str, Any]) -> bool:
+    """Options belong to the model that they were given for."""
+    return chosen.get("options") == {} or chosen.get("name", before["name"]) != before["name"]
 
 
 def _resolve_folders(values: dict[str, Any]) -> None:
@@ -90,13 +102,8 @@ def _resolve_folders(values: dict[str, Any]) -> None:
         source, _, place = str(backbone["name"]).partition(":")
         if source in ("local-dir", "transformers"):
             backbone["name"] = f"{source}:{resolved(place)}"
-    if isinstance(writer, dict) and writer["name"] == "language_model" and "model" in (writer["options"] or ()):
+    if isinstance(writer, dict) and isinstance(writer["options"], dict) and "model" in writer["options"]:
         writer["options"] = writer["options"] | {"model": resolved(writer["options"]["model"])}
-
-
-def _drops_options(before: Mapping[str, Any], chosen: Mapping[str, Any]) -> bool:
-    """Options belong to the model that they were given for."""
-    return chosen.get("options") == {} or chosen.get("name", before["name"]) != before["name"]
 
 
 def make_recipe(

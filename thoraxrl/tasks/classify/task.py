@@ -27,7 +27,7 @@ from thoraxrl.metrics.bootstrap import System, value
 from thoraxrl.metrics.calibration import NEVER, Calibration
 from thoraxrl.metrics.findings.labeller import unread_message
 from thoraxrl.metrics.label_scores import LabelScores, Predictions
-from thoraxrl.metrics.labels import auc_per_label, mean_of_defined
+from thoraxrl.metrics.labels import auc_per_label, mean_of_defined, prevalence
 from thoraxrl.metrics.plugged_in import with_metrics
 from thoraxrl.recipes.classify import ClassifyRecipe
 from thoraxrl.tasks.classify.episodes import Episodes
@@ -162,7 +162,7 @@ class ClassifyTask(Task[ClassifyRecipe, LabelPrediction]):
         else:
             of = self._targets(self.dataset, spec)
             targets = np.stack([of(study) for study in self.studies(split)])
-        return (targets > 0).sum(0) / np.maximum((targets >= 0).sum(0), 1)
+        return prevalence(targets)
 
     def warnings(self, spec: ClassifierSpec) -> Iterator[str]:
         yield from super().warnings(spec)

@@ -224,6 +224,8 @@ class ReportTask(Task[ReportRecipe, ReportPrediction]):
         return self.with_own_metrics(scores, records, reports)
 
     def with_own_metrics(self, system: System, records: Sequence[ReportPrediction], reports: Reports) -> System:
+        if not self.metrics:
+            return system
         texts = list(map(readable, reports)), [record.original for record in records]
         return with_metrics(system, self.metrics, report_arguments(*texts, self.rows_of(records)))
 
