@@ -1,8 +1,9 @@
-# A KubeRay job on two GPU workers. It has not been run on a Kubernetes cluster.
-# It needs an image with "thoraxrl[jobs]" installed, a ReadWriteMany claim named xray that holds the data,
-# and a secret named ray-token. The ConfigMap stops the head from probing cloud metadata addresses.
+# A KubeRay job whose GPU workers scale up from none. Its nodes share no disk. docs/cloud.md walks through it.
+# It fits the schema of KubeRay 1.7, and has not been run on Kubernetes.
+# It needs an image built from examples/Dockerfile, and two secrets:
+#   ray-token, with the key auth_token, and xray-store, with the store's AWS_* variables.
 apiVersion: v1
-kind: ConfigMap
+kind: ConfigMap # With this file in its home, the head does not probe cloud metadata addresses.
 metadata: {name: ray-quiet}
 data: {ray_bootstrap_config.yaml: "{}"}
 ---
@@ -10,48 +11,38 @@ apiVersion: ray.io/v1
 kind: RayJob
 metadata: {name: thoraxrl}
 spec:
-  entrypoint: thoraxrl train classify /xray/nih --out /xray/runs/nih --preset gpu --learners 2 --resume
+  entrypoint: thoraxrl train classify s3://YOUR-BUCKET/nih --out s3://YOUR-BUCKET/runs/nih --learners 2 --resume
   shutdownAfterJobFinishes: true
   backoffLimit: 2 # With --resume, a new attempt goes on from the last checkpoint.
-  submitterPodTemplate:
-    spec:
-      restartPolicy: Never
-      containers:
-        - name: submitter
-          image: &image YOUR-IMAGE
-          env: &env
-            - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
-            - {name: RAY_USAGE_STATS_REPORT_URL, value: "off:"}
-            - {name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: ray-token, key: token}}}
-            - {name: THORAXRL_CACHE, value: /xray/cache}
-            - {name: HF_HOME, value: /xray/huggingface}
   rayClusterSpec:
     rayVersion: "2.61.0"
+    authOptions: {mode: token, secretName: ray-token} # KubeRay gives the token to every pod, and to the submitter.
+    enableInTreeAutoscaling: true
+    autoscalerOptions: {version: v2, idleTimeoutSeconds: 600}
     headGroupSpec:
       rayStartParams: {num-cpus: "0"}
       template:
         spec:
+          restartPolicy: Never # as version 2 of the autoscaler requires
           containers:
             - name: head
-              image: *image
-              env: *env
+              image: &image YOUR-IMAGE
+              envFrom: &store [{secretRef: {name: xray-store}}]
               resources: {limits: {cpu: 4, memory: 16Gi}}
               volumeMounts:
-                - &xray {name: xray, mountPath: /xray}
                 - {name: quiet, mountPath: /home/ray/ray_bootstrap_config.yaml, subPath: ray_bootstrap_config.yaml}
-          volumes:
-            - &claim {name: xray, persistentVolumeClaim: {claimName: xray}}
-            - {name: quiet, configMap: {name: ray-quiet}}
+          volumes: [{name: quiet, configMap: {name: ray-quiet}}]
     workerGroupSpecs:
       - groupName: gpu
-        replicas: 2
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 4
         rayStartParams: {}
         template:
           spec:
+            restartPolicy: Never
             containers:
               - name: worker
                 image: *image
-                env: *env
+                envFrom: *store
                 resources: {limits: {cpu: 8, memory: 48Gi, nvidia.com/gpu: 1}}
-                volumeMounts: [*xray]
-            volumes: [*claim]

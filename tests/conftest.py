@@ -10,7 +10,8 @@ os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1", CUDA_VISIBLE_DEVICES=
 import layouts
 import pytest
 from hypothesis import HealthCheck, settings
-from support import SHARED
+from s3_server import S3Server
+from support import BIN, SHARED
 
 from thoraxrl.cli.main import main
 from thoraxrl.data.phantoms import write_phantoms
@@ -49,6 +50,16 @@ def without_java(request, monkeypatch):
     """Starting the Java METEOR takes ten seconds."""
     if "java" not in request.node.name:
         monkeypatch.setattr("thoraxrl.metrics.java_meteor.find_jar", lambda: None)
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """A real S3 server on loopback, with the bucket `xray`, and its address and keys in the environment."""
+    if not (weed := shutil.which("weed", path=f"{BIN.parent}/seaweedfs/bin{os.pathsep}{os.environ['PATH']}")):
+        pytest.skip("SeaweedFS's `weed` is not installed")
+    with S3Server(weed, tmp_path_factory.mktemp("s3")) as server, patch.dict(os.environ, server.variables):
+        server.client().create_dir("xray")
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -335,3 +335,19 @@ def spy(completions, references, id, severity, sex, weight=1, **kwargs):
 class Flat(nn.Module):
     def forward(self, pixels):
         return pixels.mean((2, 3))
+
+
+class Hungry:
+    """Makes an update run out of memory where it passes more than `most` studies at once."""
+
+    def __init__(self, most):
+        from thoraxrl.policies.update import UpdateRule
+
+        usual = UpdateRule.augmented_views
+
+        def augmented_views(rule, observations, generators):
+            if len(observations) > most:
+                raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+            return usual(rule, observations, generators)
+
+        self.augmented_views = augmented_views

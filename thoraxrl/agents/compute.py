@@ -1,12 +1,17 @@
 """Where the networks run, and in what precision."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 
 from thoraxrl.agents.settings import Device, Precision
-from thoraxrl.errors import UserError
+from thoraxrl.errors import TrainingError, UserError, first_line
+
+SMALLER_MODEL = "Lower images.size, choose a smaller backbone.name, or set backbone.frozen=true."
 
 
 @dataclass(frozen=True)
@@ -16,24 +21,44 @@ class Compute:
 
     @classmethod
     def choose(cls, device: Device | torch.device = "auto", precision: Precision = "auto") -> Self:
-        """By default CUDA when present, and bfloat16 where the hardware multiplies it natively."""
+        """By default CUDA when present, and the smallest type that the hardware multiplies natively."""
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "cpu"
-        chosen = torch.device(device)
-        if chosen.type == "cuda" and not torch.cuda.is_available():
-            raise UserError("hardware.device is 'cuda', and PyTorch finds no GPU on this machine.")
-        half = precision == "bfloat16" or (precision == "auto" and _has_bfloat16(chosen))
-        return cls(chosen, torch.bfloat16 if half else torch.float32)
+        if (chosen := torch.device(device)).type == "cuda":
+            require_usable_gpu(chosen)
+        return cls(chosen, _native_type(chosen) if precision == "auto" else getattr(torch, precision))
 
     def autocast(self) -> torch.autocast:
         """Never nest one around both a pass without gradients and one with: they would share cast weights."""
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+        half = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
 
     def __str__(self) -> str:
         return f"{self.device.type}, {str(self.dtype).removeprefix('torch.')}"
 
 
-def _has_bfloat16(device: torch.device) -> bool:
+def require_usable_gpu(device: torch.device | None = None) -> None:
+    if not torch.cuda.is_available():
+        raise UserError("A GPU was asked for, and PyTorch finds none on this machine. Check `nvidia-smi`.")
+    built_for = [int(found[1]) for name in torch.cuda.get_arch_list() if (found := re.match(r"sm_(\d+)", name))]
+    major, minor = torch.cuda.get_device_capability(device)
+    if built_for and 10 * major + minor < min(built_for):
+        raise UserError(
+            f"This build of PyTorch has no kernels for the {torch.cuda.get_device_name(device)}, whose compute "
+            f"capability is {major}.{minor}: it needs {min(built_for) / 10} or more. Install torch and torchvision "
+            "built for CUDA 12.6, as pytorch.org/get-started shows. To use the CPU, set CUDA_VISIBLE_DEVICES=''."
+        )
+
+
+@contextmanager
+def explaining_memory(advice: str = SMALLER_MODEL) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise TrainingError(f"The GPU ran out of memory. {advice}\n{first_line(error)[:300]}") from None
+
+
+def _native_type(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32

@@ -49,16 +49,16 @@ class RegionalProbe(nn.Module):
         assert self.fold_weights is not None and self.fold_biases is not None
         return (self.fold_weights[folds] * region_means(features)[:, None]).sum(-1) + self.fold_biases[folds]
 
-    def fit(self, inputs: Tensor, labels: Tensor, folds: Tensor) -> None:
+    def fit(self, inputs: Tensor, labels: Tensor, folds: Tensor, first_channel: int = 0) -> None:
         """From `region_means`, and labels of 1, 0, or negative where unknown. An inherited fit is averaged in."""
         mean, known = inputs.mean(0), labels >= 0
-        scaled, unscale = _whitened((inputs - mean).unflatten(1, (-1, self._channels)))
+        scaled, unscale = _whitened((inputs - mean).unflatten(1, (-1, self._channels))[..., first_channel:])
         targets = ((labels > 0).float() - prevalence_of(labels)) * known
         duals, left_out = _ridge(scaled, targets, folds)
         mixing = _mixing(targets, left_out, (labels > 0).any(0) & (labels == 0).any(0))
         # Calibrated on the studies that each fit left out, the probabilities hold for new ones.
         slopes, offsets = _logistic(left_out @ mixing, labels)
-        weights = slopes[:, None] * unscale((duals @ mixing).mT @ scaled)
+        weights = slopes[:, None] * F.pad(unscale((duals @ mixing).mT @ scaled), (first_channel, 0)).flatten(-2)
         biases = offsets - weights @ mean
         self.studies_seen.add_(studies := known.sum(0).to(self.bias))
         share = studies / self.studies_seen.clamp(min=1)
@@ -88,7 +88,7 @@ def _whitened(centred: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     second = scale_of(white) / first.numel() ** 0.5
 
     def unscale(weights: Tensor) -> Tensor:
-        return ((weights.unflatten(-1, first.shape) * second) @ whitening * first).flatten(-2)
+        return (weights.unflatten(-1, first.shape) * second) @ whitening * first
 
     return white.mul_(second).flatten(1), unscale
 

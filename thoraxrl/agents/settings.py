@@ -10,7 +10,7 @@ from thoraxrl.data.subwords import SubwordVocabulary
 from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.settings import Settings
 
-Precision = Literal["auto", "float32", "bfloat16"]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Device = Literal["auto", "cpu", "cuda"]
 
 
@@ -33,11 +33,18 @@ class BackboneSettings(Settings):
     frozen: bool = Field(
         False, description="Do not train the backbone. Without augmentation, its features are then cached."
     )
+    trained_share: float = Field(
+        1.0,
+        gt=0,
+        le=1,
+        description="Train only this share of the backbone's weights, those nearest its output. No gradient goes back "
+        "through the others, so an update is quicker.",
+    )
     fine_tune_size: int | None = Field(
         None,
         ge=16,
         description="Train the backbone on images shrunk to this size, which is quicker, and keep a frozen copy that "
-        "reads the full size. The linear probe reads both. Unused for a classifier with `frozen`.",
+        "reads the full size. The linear probe reads that copy. Unused for a classifier with `frozen`.",
     )
     drop_stages: int = Field(
         0,

@@ -7,7 +7,6 @@ import json
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -29,13 +28,13 @@ app = typer.Typer(
 # At Python's 700, a quarter of a large start-up goes on scanning modules and studies that are all still in use.
 ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
-DATA_HELP = "A data set's folder or table."
-Data = Annotated[Path, Argument(help=DATA_HELP)]
-OptionalData = Annotated[Path | None, Argument(help=DATA_HELP)]
-Run = Annotated[Path, Argument(help="A run folder.")]
-Out = Annotated[Path, Option(help="A new folder to write.")]
+DATA_HELP = "A data set's folder or table, on this machine or at a URI such as s3://bucket/data."
+Data = Annotated[str, Argument(help=DATA_HELP)]
+OptionalData = Annotated[str | None, Argument(help=DATA_HELP)]
+Run = Annotated[str, Argument(help="A run folder, or its URI.")]
+Out = Annotated[str, Option(help="A new folder to write, or a URI such as s3://bucket/run.")]
 Preset = Annotated[str | None, Option(help="tiny, cpu, paper or gpu. By default gpu if there is one, else cpu.")]
-Config = Annotated[Path | None, Option(help="A YAML file of settings, over the preset.")]
+Config = Annotated[str | None, Option(help="A YAML file of settings, over the preset.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting. May be repeated.")]
 Resume = Annotated[bool, Option("--resume", help="Go on from what --out holds, if it holds anything.")]
 Address = Annotated[str | None, Option(help="A running Ray cluster: auto or host:port.")]
@@ -69,7 +68,7 @@ def _require_answered(answers: list[dict[str, Any]]) -> None:
 
 
 @app.command()
-def demo(out: Annotated[Path | None, Option(help="A new folder to write.")] = None, as_json: Json = False) -> None:
+def demo(out: Annotated[str | None, Option(help="A new folder to write.")] = None, as_json: Json = False) -> None:
     """Train both tasks on synthetic phantoms. Nothing is downloaded."""
     _answer("demo", locals(), show.demo)
 
@@ -102,7 +101,7 @@ def train(
     config: Config = None,
     set: Set = None,
     seed: Annotated[int | None, Option(help="By default 0.")] = None,
-    init_from: Annotated[Path | None, Option(help="A run whose model to start from.")] = None,
+    init_from: Annotated[str | None, Option(help="A run whose model to start from.")] = None,
     resume: Resume = False,
     env: Annotated[str | None, Option(help="Another environment: an id, an entry point or module:Name.")] = None,
     agent: Annotated[str | None, Option(help="Another report writer, or one more prior agent.")] = None,
@@ -154,8 +153,8 @@ def evaluate(
 
 @app.command()
 def compare(
-    runs: Annotated[list[Path], Argument(help="Run folders. The first is the baseline.")],
-    data: Annotated[Path | None, Option(help=DATA_HELP)] = None,
+    runs: Annotated[list[str], Argument(help="Run folders. The first is the baseline.")],
+    data: Annotated[str | None, Option(help=DATA_HELP)] = None,
     split: Split = "test",
     protocol: Protocol = None,
     as_json: Json = False,
@@ -167,20 +166,21 @@ def compare(
 @app.command()
 def predict(
     run: Run,
-    images: Annotated[list[Path], Argument(help="Image files, folders or tables.")],
-    heat_maps: Annotated[Path | None, Option(help="A new folder for a picture of each label or finding.")] = None,
+    images: Annotated[list[str], Argument(help="Image files, folders or tables.")],
+    heat_maps: Annotated[str | None, Option(help="A new folder for a picture of each label or finding.")] = None,
     any_image: Annotated[bool, Option("--any-image", help="Also answer what looks like no chest radiograph.")] = False,
+    device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="By default a GPU if there is one.")] = "auto",
     as_csv: Csv = False,
     as_json: Json = False,
 ) -> None:
     """Write reports for your own images, or classify them."""
-    arguments = {"run": run, "images": images, "heat_maps": heat_maps, "any_image": any_image, "as_json": as_json}
+    arguments = {name: value for name, value in locals().items() if name != "as_csv"}
     _require_answered(_answer("predict", arguments, show.predictions_as_csv if as_csv else show.predictions))
 
 
 @app.command()
 def label(
-    table: Annotated[Path, Argument(help="A table with a column of reports.")],
+    table: Annotated[str, Argument(help="A table with a column of reports.")],
     column: Annotated[str | None, Option(help="That column, if it is not called report.")] = None,
     labeller: Labeller = "rules",
     as_csv: Csv = False,
@@ -220,7 +220,7 @@ def cost(
 @app.command()
 def download(
     name: Annotated[str, Argument(help="iu-xray")],
-    out: Annotated[Path | None, Option(help="By default a folder of that name.")] = None,
+    out: Annotated[str | None, Option(help="By default a folder of that name.")] = None,
     mirror: Annotated[str | None, Option(help="Another address that holds the same archives.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -231,10 +231,10 @@ def download(
 @app.command()
 def score(
     predictions: Annotated[
-        Path,
+        str,
         Argument(help="A table with id and report or with id and probabilities, COCO's JSON, or one report a line."),
     ],
-    references: Annotated[Path, Argument(help="The same, with the true reports or labels.")],
+    references: Annotated[str, Argument(help="The same, with the true reports or labels.")],
     as_is: Annotated[bool, Option("--as-is", help="Split on white space and clean nothing.")] = False,
     meteor_1_5: Meteor = True,
     labeller: Labeller = "rules",
@@ -248,7 +248,7 @@ def score(
 @app.command()
 def export(
     run: Run,
-    out: Annotated[Path | None, Option(help="A new file. By default model.onnx in the run folder.")] = None,
+    out: Annotated[str | None, Option(help="A new file. By default model.onnx in the run folder.")] = None,
     views: Annotated[int, Option(help="How many images each study has.")] = 1,
     as_json: Json = False,
 ) -> None:

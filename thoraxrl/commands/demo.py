@@ -12,7 +12,7 @@ from thoraxrl.data.reading import read_dataset
 from thoraxrl.files import PathLike
 from thoraxrl.progress import say
 from thoraxrl.registry import TASKS
-from thoraxrl.storage.run_folder import OutputFolder
+from thoraxrl.storage.output_folder import OutputFolder
 
 STUDIES, EXAMPLES = 700, 3
 NOTICE = "The demo's data is synthetic: drawn phantoms, not patients. Its scores say nothing about real X-rays."

@@ -15,7 +15,7 @@ from urllib.request import Request, urlopen
 from thoraxrl.errors import UserError, suggest
 from thoraxrl.files import PathLike, atomically
 from thoraxrl.progress import progress_bar, say
-from thoraxrl.storage.run_folder import OutputFolder
+from thoraxrl.storage.output_folder import OutputFolder
 
 OPEN_I = "https://openi.nlm.nih.gov/imgs/collections"
 ARCHIVES = ("NLMCXR_reports", "NLMCXR_png")

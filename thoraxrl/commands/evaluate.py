@@ -14,6 +14,8 @@ from thoraxrl.metrics.bootstrap import resample
 from thoraxrl.metrics.rl_gain import rl_gain
 from thoraxrl.progress import warn
 from thoraxrl.runs.config import Overrides
+from thoraxrl.storage.output_folder import OutputFolder
+from thoraxrl.stores.store import StoreRefusal
 
 
 def evaluate(
@@ -28,7 +30,8 @@ def evaluate(
     """Score a run's model beside its controls. Predictions and a page go under `run/evaluation`."""
     scored = predict_split(run, data, split, protocol, set)
     evaluation = scored.evaluation()
-    output = _output_folder(scored)
+    saved = scored.folder.inside(OutputFolder, _output_folder(scored))
+    output = saved.path
     result = {
         "task": scored.task.recipe.task,
         "data": scored.data,
@@ -39,18 +42,21 @@ def evaluate(
         **evaluation.summary(meteor_1_5),
         "rl_gain": _rl_gain(scored, evaluation),
         "warnings": scored.warnings,
-        "folder": str(output),
+        "folder": str(saved),
     }
     try:
         output.mkdir(parents=True, exist_ok=True)
         evaluation.write_tables(output)
         write_text(output / "scores.json", json.dumps(result, indent=1))
         write_run_page(scored.folder, result, **evaluation.page_parts(), into=output)
+        saved.send(*(file.name for file in output.iterdir()))
         if scored.own_data and not scored.changes:
             write_text(scored.folder.path / PAGE, (output / PAGE).read_text("utf-8"))
-    except OSError as error:
+            scored.folder.send(PAGE)
+    except (OSError, StoreRefusal) as error:
         result["folder"] = None
-        scored.warnings.append(f"The results could not be saved in {output}: {error.strerror or error}.")
+        cause = getattr(error, "strerror", None) or error
+        scored.warnings.append(f"The results could not be saved in {saved}: {cause}.")
     warn(*scored.warnings)
     return result
 
@@ -62,7 +68,7 @@ def _rl_gain(scored: SplitPredictions, evaluation: Any) -> dict[str, Any] | None
     return rl_gain(*(resample(patients, {"model": system})["model"] for patients, system in sides))
 
 
-def _output_folder(scored: SplitPredictions) -> Path:
+def _output_folder(scored: SplitPredictions) -> str:
     """Evaluations with other data or other settings do not replace one another."""
     parts = [scored.split]
     if scored.protocol and scored.protocol != scored.model.network.spec.text.protocol:
@@ -72,4 +78,4 @@ def _output_folder(scored: SplitPredictions) -> Path:
     if scored.changes or not scored.own_data:
         identity = [scored.data, sorted(scored.changes.items()), [record.study for record in scored.records]]
         parts.append(hashlib.sha256(repr(identity).encode()).hexdigest()[:6])
-    return scored.folder.evaluation / "-".join(parts)
+    return f"{scored.folder.evaluation.name}/{'-'.join(parts)}"

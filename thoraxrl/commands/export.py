@@ -1,6 +1,5 @@
 """`thoraxrl export`."""
 
-from pathlib import Path
 from typing import Any
 
 from thoraxrl.data.limits import MAX_VIEWS
@@ -8,11 +7,14 @@ from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike
 from thoraxrl.prediction.onnx_export import export_classifier
 from thoraxrl.storage.model import find_model, load_model
+from thoraxrl.stores.places import is_uri, local_path
 
 
 def export(run: PathLike, out: PathLike | None = None, *, views: int = 1) -> dict[str, Any]:
     """Write a classifier, with its preprocessing and calibration, as ONNX: by default to `model.onnx` in the run."""
-    file = Path(out).expanduser().absolute() if out else find_model(run).absolute().with_name("model.onnx")
+    if is_uri(run) and not out:
+        raise UserError("For a run in an object store, name a file on this machine with --out.")
+    file = local_path(out, "--out") if out else find_model(run).absolute().with_name("model.onnx")
     if not 1 <= views <= MAX_VIEWS:
         raise UserError(f"A study has from 1 to {MAX_VIEWS} views.")
     if file.exists():

@@ -1,6 +1,5 @@
 """`thoraxrl label`."""
 
-from pathlib import Path
 from typing import Any
 
 from thoraxrl.data.report_files import reports_to_label
@@ -8,6 +7,7 @@ from thoraxrl.data.studies import OBSERVATIONS
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike
 from thoraxrl.metrics.findings.labeller import make_labeller, unread_message
+from thoraxrl.stores.mirror import fetched
 
 
 def label(table: PathLike, *, column: str | None = None, labeller: str = "rules") -> list[dict[str, Any]]:
@@ -15,7 +15,7 @@ def label(table: PathLike, *, column: str | None = None, labeller: str = "rules"
 
     A report that is empty, or in a language that the labeller does not read, gets a `problem` and no `labels`.
     """
-    path, reader = Path(table).expanduser(), make_labeller(labeller)
+    path, reader = fetched(table), make_labeller(labeller)
     reports = reports_to_label(path, column)
     texts = [report.text for report in reports]
     if not (read := reader.reads(texts)).any():

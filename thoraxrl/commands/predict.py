@@ -1,5 +1,6 @@
 """`thoraxrl predict`."""
 
+from thoraxrl.agents.settings import Device
 from thoraxrl.commands.load import load
 from thoraxrl.files import PathLike
 from thoraxrl.prediction.model import Inputs
@@ -7,7 +8,12 @@ from thoraxrl.prediction.predictors import Answer
 
 
 def predict(
-    run: PathLike, images: Inputs, *, heat_maps: PathLike | None = None, any_image: bool = False
+    run: PathLike,
+    images: Inputs,
+    *,
+    heat_maps: PathLike | None = None,
+    any_image: bool = False,
+    device: Device = "auto",
 ) -> list[Answer]:
     """One answer for each study in some files, folders, tables, arrays or Pillow images."""
-    return load(run).predict(images, heat_maps, any_image=any_image)
+    return load(run, device).predict(images, heat_maps, any_image=any_image)

@@ -16,6 +16,7 @@ from thoraxrl.metrics import java_meteor
 from thoraxrl.metrics.findings.labeller import Labeller, make_labeller
 from thoraxrl.metrics.plugged_in import load_metrics
 from thoraxrl.progress import warn
+from thoraxrl.stores.mirror import fetched
 
 
 def score(
@@ -32,7 +33,7 @@ def score(
     Reports are in tables with `id` and `report`, in COCO's JSON, or one a line; `as_is` splits them on white space and
     cleans nothing. A classifier's table has `id`, and a column of probabilities for each label.
     """
-    paths, plugged = [Path(path).expanduser() for path in (predictions, references)], load_metrics(metrics or (), {})
+    paths, plugged = [fetched(path) for path in (predictions, references)], load_metrics(metrics or (), {})
     if holds_probabilities(paths[0]):
         result = summarise_labels(read_scored_labels(*paths), plugged)
     else:

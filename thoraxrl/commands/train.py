@@ -5,6 +5,8 @@ from typing import Any
 
 from thoraxrl.errors import TrainingError
 from thoraxrl.files import PathLike
+from thoraxrl.recipes.recipe import Recipe
+from thoraxrl.recipes.settings import HardwareSettings
 from thoraxrl.runs.config import Overrides, make_recipe, parse_overrides, placement_flags, resumed_recipe
 from thoraxrl.storage.run_folder import RunFolder
 
@@ -32,31 +34,41 @@ def train(
     Each of the `callbacks` is a function of an epoch's entry in the history, one of Tune's `LoggerCallback`s such as
     `MLflowLoggerCallback`, or a subclass of `RLlibCallback`.
     """
-    run = RunFolder(out)
     overrides = parse_overrides(set) | placement_flags(data, address, learners, gpus_per_learner)
     flags = {"seed": seed, "env.id": env, "init_from.run": init_from and str(init_from)}
     overrides |= {key: value for key, value in flags.items() if value is not None}
-    resuming = resume and run.config.exists()
-    if resuming:
-        recipe = resumed_recipe(run.read_recipe(), preset, config, {"task": task, **overrides}, agent)
-    else:
-        recipe = make_recipe(task, None, preset, config, overrides, agent)
-        run.require_empty(", or go on with its run by adding --resume" if run.config.exists() else "")
-    with run.locked():
-        if not resuming:
-            run.require_empty()  # Another run may have come and gone since the check above.
-        # Torch and Ray take seconds to import, so they wait until the settings are known to be right.
-        from thoraxrl.html.pages import PAGE, write_run_page
-        from thoraxrl.runs.loop import train_with_recovery
-
+    with RunFolder.to_write(out) as run:
+        resuming = resume and run.config.exists()
+        if resuming:
+            recipe = resumed_recipe(run.read_recipe(), preset, config, {"task": task, **overrides}, agent)
+        else:
+            run.require_empty(", or go on with its run by adding --resume" if run.config.exists() else "")
+            recipe = make_recipe(task, None, preset, config, overrides, agent, _can_have_gpus)
         try:
-            history = run.read_history()
-            result = train_with_recovery(recipe, run, callbacks)
-            if run.read_history() != history or not (run.path / PAGE).exists():  # An evaluation's page is kept.
-                write_run_page(run)
-            return result
+            with run.locked():
+                if not resuming:
+                    run.require_empty()  # Another run may have come and gone since the check above.
+                return _train(recipe, run, callbacks)
         except OSError as error:
             raise TrainingError(
-                f"{error.filename or run.path}: {error.strerror or error}. "
+                f"{error.filename or run}: {error.strerror or error}. "
                 "Checkpoints already taken are intact: put that right and add --resume."
             ) from error
+
+
+# Torch and Ray take seconds to import, so these two wait until they are needed.
+def _can_have_gpus(hardware: HardwareSettings) -> bool:
+    from thoraxrl.runs.supply import can_have_gpus
+
+    return can_have_gpus(hardware)
+
+
+def _train(recipe: Recipe, run: RunFolder, callbacks: Sequence[Any]) -> dict[str, Any]:
+    from thoraxrl.html.pages import PAGE, write_run_page
+    from thoraxrl.runs.loop import train_with_recovery
+
+    history = run.read_history()
+    result = train_with_recovery(recipe, run, callbacks)
+    if run.read_history() != history or not (run.path / PAGE).exists():  # An evaluation's page is kept.
+        write_run_page(run)
+    return result

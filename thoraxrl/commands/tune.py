@@ -1,9 +1,9 @@
 """`thoraxrl tune`."""
 
 import json
-import shutil
 from collections import defaultdict
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from thoraxrl.envs.making import Registrations
@@ -11,6 +11,7 @@ from thoraxrl.errors import UserError, first_few
 from thoraxrl.files import PathLike, write_text
 from thoraxrl.progress import say, warn
 from thoraxrl.recipes.recipe import Recipe
+from thoraxrl.recipes.settings import HardwareSettings
 from thoraxrl.runs.config import (
     Overrides,
     layered,
@@ -43,33 +44,41 @@ def tune(
     gpus_per_learner: float | None = None,
 ) -> dict[str, Any]:
     """Run a search, given as a YAML file or as the name of one of ours, into the folder `out`."""
-    folder = SearchFolder(out)
-    resuming = resume and folder.search.exists()
-    saved = Search.parse(read_yaml(folder.search)) if resuming else None
-    wanted = read_search(
-        search, parse_overrides(inputs), trials=trials, seeds=None if seeds is None else list(range(seeds))
-    )
-    if saved and trials is None and (saved.trials or 0) > (wanted.trials or 0):
-        wanted = wanted.model_copy(update={"trials": saved.trials})
-    given = parse_overrides(set) | placement_flags(data, address, learners, gpus_per_learner)
-    for_full = {**wanted.set, "select_by": wanted.ranked_by} | given
-    for_trials = {**wanted.set, **wanted.while_searching, "select_by": wanted.ranked_by} | given
-    if saved:
-        require_same_settings(_as_run(saved), _as_run(wanted), free=("trials", "description"))
-        stored = layered(saved.task, {}, read_stored_settings(folder.base))
-        base = resumed_recipe(stored, preset, config, for_trials if preset or config else given)
-    else:
-        base = make_recipe(wanted.task, None, preset, config, for_trials)
-        folder.require_empty(", or go on with its search by adding --resume" if folder.search.exists() else "")
-    if saved and (folder.recipe.exists() or not (preset or config)):  # A search of format version 1 has no such file.
-        full = layered(saved.task, {}, read_yaml(folder.recipe if folder.recipe.exists() else folder.base), given)
-    else:
-        full = make_recipe(wanted.task, None, preset, config, for_full)
-    plan = Plan(wanted, base, folder, given_hardware=base.hardware)
-    recipes = _require_valid(plan, full)
-    plan = replace(plan, registrations=Registrations(recipe.env.id for each in recipes for recipe in each))
-    with folder.locked():
-        return _run(plan, recipes[0][0], full)
+    can_have_gpus = cache(_can_have_gpus)
+    with SearchFolder.to_write(out) as folder:
+        resuming = resume and folder.search.exists()
+        saved = Search.parse(read_yaml(folder.search)) if resuming else None
+        wanted = read_search(
+            search, parse_overrides(inputs), trials=trials, seeds=None if seeds is None else list(range(seeds))
+        )
+        if saved and trials is None and (saved.trials or 0) > (wanted.trials or 0):
+            wanted = wanted.model_copy(update={"trials": saved.trials})
+        given = parse_overrides(set) | placement_flags(data, address, learners, gpus_per_learner)
+        for_full = {**wanted.set, "select_by": wanted.ranked_by} | given
+        for_trials = {**wanted.set, **wanted.while_searching, "select_by": wanted.ranked_by} | given
+        if saved:
+            require_same_settings(_as_run(saved), _as_run(wanted), free=("trials", "description"))
+            stored = layered(saved.task, {}, read_stored_settings(folder.base))
+            base = resumed_recipe(stored, preset, config, for_trials if preset or config else given)
+        else:
+            folder.require_empty(", or go on with its search by adding --resume" if folder.search.exists() else "")
+            base = make_recipe(wanted.task, None, preset, config, for_trials, can_have_gpus=can_have_gpus)
+        # A search of format version 1 has no such file.
+        if saved and (folder.recipe.exists() or not (preset or config)):
+            full = layered(saved.task, {}, read_yaml(folder.recipe if folder.recipe.exists() else folder.base), given)
+        else:
+            full = make_recipe(wanted.task, None, preset, config, for_full, can_have_gpus=can_have_gpus)
+        plan = Plan(wanted, base, folder, given_hardware=base.hardware)
+        recipes = _require_valid(plan, full)
+        plan = replace(plan, registrations=Registrations(recipe.env.id for each in recipes for recipe in each))
+        with folder.locked():
+            return _run(plan, recipes[0][0], full)
+
+
+def _can_have_gpus(hardware: HardwareSettings) -> bool:
+    from thoraxrl.runs.supply import can_have_gpus
+
+    return can_have_gpus(hardware, in_trials=True)
 
 
 def _as_run(search: Search) -> Search:
@@ -112,7 +121,7 @@ def _in_effect(recipe: Recipe) -> dict[str, Any]:
 def _run(plan: Plan, first: Recipe, full: Recipe) -> dict[str, Any]:
     from thoraxrl.html.pages import write_search_page
     from thoraxrl.runs.cluster import connected
-    from thoraxrl.runs.preflight import check_cluster, runs_at_once
+    from thoraxrl.runs.preflight import check_cluster, keeping_gpus, runs_at_once
     from thoraxrl.search.results import write_results
     from thoraxrl.search.tuner import run_trials
     from thoraxrl.tasks.held_out import validation_overlap
@@ -125,15 +134,18 @@ def _run(plan: Plan, first: Recipe, full: Recipe) -> dict[str, Any]:
     warn(*(warnings := [*_twins(plan), *(() if folder.search.exists() else validation_overlap(task))]))
     trials = (len(search.points()) if search.searcher != "optuna" else search.trials or 1) * len(search.seeds)
     with connected(first.hardware, folder.path):
-        hardware = check_cluster(first, folder.path, at_once=trials)
-        for file, settings in ((folder.base, plan.base), (folder.recipe, full), (folder.search, search)):
+        hardware = check_cluster(first, None if folder.uri else folder.path, at_once=trials)
+        stored = keeping_gpus(plan.base, hardware)
+        for file, settings in ((folder.base, stored), (folder.recipe, full), (folder.search, search)):
             write_text(file, to_yaml(settings.model_dump(mode="json")))
+        folder.sync()
         placed = replace(plan, base=plan.base.model_copy(update={"hardware": hardware}), at_once=runs_at_once(hardware))
         say(f"{trials} trials, {min(trials, placed.at_once)} at a time, ranked on validation {search.ranked_by}.")
         errors = run_trials(placed)
+    folder.refresh()
     result = write_results(plan, full, errors, warnings)
     warn(*result["warnings"][len(warnings) :])
     write_search_page(folder, result, search.description)
     if not result["errors"]:
-        shutil.rmtree(folder.shared_stages, ignore_errors=True)
+        folder.remove(folder.SHARED_STAGES)
     return result

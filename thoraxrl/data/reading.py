@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from thoraxrl import plugins
+from thoraxrl.data import tables
 from thoraxrl.data.context import with_context
 from thoraxrl.data.layouts.reader import Reader
 from thoraxrl.data.layouts.table import TableReader
@@ -16,8 +17,10 @@ from thoraxrl.data.splits import as_one_split, complete_splits, limited, with_fo
 from thoraxrl.data.studies import SPLITS, Dataset, Problem
 from thoraxrl.errors import UserError, first_few, suggest
 from thoraxrl.files import PathLike
+from thoraxrl.stores.mirror import fetched
 
 MOST_WRAPPING_FOLDERS = 20
+NAMING_IMAGES = (*tables.SUFFIXES, ".json", ".txt", ".gz")
 
 
 def read_dataset(path: PathLike, settings: DataSettings | None = None, whole_as: str | None = None) -> Dataset:
@@ -25,7 +28,10 @@ def read_dataset(path: PathLike, settings: DataSettings | None = None, whole_as:
 
     Data that names no splits is divided at random, unless all of it is to be the split `whole_as`.
     """
-    settings, given = settings or DataSettings(), Path(path).expanduser().absolute()
+    settings = settings or DataSettings()
+    given = fetched(path, with_folder=() if settings.images else NAMING_IMAGES).absolute()
+    if settings.images:
+        settings = settings.model_copy(update={"images": str(fetched(settings.images))})
     if not given.exists():
         raise UserError(f"{given} does not exist.")
     # A table may be a link into a store of files, with its images beside the link.

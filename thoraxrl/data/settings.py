@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from thoraxrl.settings import Settings
+from thoraxrl.stores.places import is_uri
 
 USUAL_TOKENS, MOST_TOKENS = 60, 1024
 FIVE_LABELS = ("Atelectasis", "Cardiomegaly", "Consolidation", "Edema", "Pleural Effusion")
@@ -33,7 +34,7 @@ Role = Literal[
 
 
 class DataSettings(Settings):
-    path: str | None = Field(None, description="The data set's folder or table.")
+    path: str | None = Field(None, description="The data set's folder or table, or its URI.")
     reader: str | None = Field(
         None, description="The data's layout, or a plug-in reader's name. If unset, it is detected."
     )
@@ -88,6 +89,10 @@ class DataSettings(Settings):
     unseen: list[str] = Field(
         [], description="Labels held back for `few-shot`. Patients who have one stay out of training."
     )
+
+    @property
+    def is_in_a_store(self) -> bool:
+        return is_uri(self.path) or is_uri(self.images)
 
     @property
     def label_names(self) -> Sequence[str]:

@@ -8,6 +8,7 @@ import torch
 
 from thoraxrl.agents.classifier.network import Classifier
 from thoraxrl.agents.compute import Compute
+from thoraxrl.agents.settings import Device
 from thoraxrl.agents.views import Views
 from thoraxrl.data.cache import PixelCache
 from thoraxrl.data.studies import PRESENT, Dataset, label_key
@@ -21,7 +22,11 @@ SHOTS, EPISODES, BATCH = (1, 5, 10), 600, 32
 
 
 def few_shot_accuracy(
-    run: PathLike, data: PathLike | None = None, labels: Sequence[str] | None = None, episodes: int = EPISODES
+    run: PathLike,
+    data: PathLike | None = None,
+    labels: Sequence[str] | None = None,
+    episodes: int = EPISODES,
+    device: Device = "auto",
 ) -> dict[str, Any]:
     setup = open_run(run, data, "test", {"data.labels": None, "data.unseen": []})
     task, model = setup.task, setup.model
@@ -37,7 +42,7 @@ def few_shot_accuracy(
     counts = {name: len({*patients[rows].tolist()}) for name, rows in zip(names, members, strict=True)}
     if min(counts.values()) < 2:
         raise UserError(f"Each label needs two test patients who have it and none of the others. They have: {counts}.")
-    features = _features(model.network, PixelCache(studies, task.recipe.images.size), Compute.choose())
+    features = _features(model.network, PixelCache(studies, task.recipe.images.size), Compute.choose(device))
 
     rows, random = [], np.random.default_rng(0)
     for shots in SHOTS:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from thoraxrl.agents.compute import Compute
+from thoraxrl.agents.compute import Compute, explaining_memory
 from thoraxrl.data.images import decode_images
 from thoraxrl.data.settings import Protocol
 from thoraxrl.data.studies import SPLITS, Study
@@ -99,7 +99,7 @@ class SplitPredictions(EvaluationSetup):
 def open_run(run: PathLike, data: PathLike | None, split: str, changes: dict[str, Any]) -> EvaluationSetup:
     if split not in SPLITS:
         raise UserError(f"There is no split '{split}'. {suggest(split, SPLITS)}")
-    folder, changes = RunFolder(run), dict(changes)
+    folder, changes = RunFolder.to_read(run), dict(changes)
     trained, data = folder.read_recipe(), changes.pop("data.path", data)
     for key in changes:
         if not key.startswith(CHANGEABLE):
@@ -152,7 +152,7 @@ def predict_split(
 ) -> SplitPredictions:
     setup = open_run(run, data, split, parse_overrides(overrides))
     if protocol and definition(setup.model.task).evaluation.PAPER_PROTOCOL is None:
-        raise UserError(f"{setup.folder.path} is a classifier, and --protocol is about reports.")
+        raise UserError(f"{setup.folder} is a classifier, and --protocol is about reports.")
     records, device = _run_model(setup.model, setup.task, split)
     return SplitPredictions(**vars(setup), split=split, protocol=protocol, records=records, device=device)
 
@@ -169,12 +169,14 @@ def _run_model(
     model: StoredModel, task: Task[Any, Any], split: str, shuffled: bool = False
 ) -> tuple[list[Any], torch.device]:
     compute = Compute.choose(task.recipe.hardware.device, task.recipe.hardware.precision)
-    network, make = model.network.to(compute.device), task.env_maker(split, model.network.spec).for_scoring
+    network, make = model.network, task.env_maker(split, model.network.spec).for_scoring
     frozen = network.backbone if task.recipe.backbone.frozen else None
     with (
+        explaining_memory("Add --set hardware.device=cpu."),
         make() if shuffled else nullcontext() as donor,
         open_envs(make if donor is None else lambda: OtherImages(make(), donor), compute, frozen) as envs,
     ):
+        network.to(compute.device)
         batches = task.evaluation_batches(envs, split)
         shown = track(batches, f"Reading the {split} split", len(batches))
         return task.run_policy(network, envs, shown, compute), compute.device

@@ -5,6 +5,7 @@ and the pickles that RLlib's `from_checkpoint` asks for. Only that call reads th
 """
 
 import tempfile
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import asdict
 from functools import cached_property
@@ -32,6 +33,8 @@ from thoraxrl.policies.results import LifetimeCounts
 from thoraxrl.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from thoraxrl.storage.identity import identify, require_same_identity
 from thoraxrl.storage.run_folder import RunFolder
+from thoraxrl.stores.mirror import fetched
+from thoraxrl.stores.places import absolute
 from thoraxrl.tasks.export import ModelExporter
 
 COMPONENT_DRIVER = "driver"
@@ -110,23 +113,26 @@ class Checkpointing(Algorithm):
     def save_to_path(self, path: Any = None, *, filesystem: Any = None, **options: Any) -> str:
         if given := [name for name, value in options.items() if value]:
             raise UserError(f"save_to_path takes no `{given[0]}`: it saves the whole state, as JSON and safetensors.")
-        run = RunFolder(_local(path or tempfile.mkdtemp(prefix="thoraxrl-checkpoint-"), filesystem))
-        if run.checkpoints.exists():
-            raise UserError(f"{run.path} is the folder of a run, and will not be overwritten.")
-        write_checkpoint(self.to_checkpoint(), run.path)
-        run.describe(self.recipe, self.task.dataset)
-        run.write_history(self.progress.history)
-        self._save_model(run.model)
-        self.save_model_before_rl(run)
-        super().save_to_path(str(run.path), state={TRAINING_ITERATION: self.iteration})
-        self.get_module().save_to_path(run.path / MODULE_FOLDER)
-        return str(run.path)
+        with (
+            RunFolder.to_write(_place(path or tempfile.mkdtemp(prefix="thoraxrl-checkpoint-"), filesystem)) as run,
+            run.locked() if run.uri else nullcontext(),
+        ):
+            if run.checkpoints.exists():
+                raise UserError(f"{run} is the folder of a run, and will not be overwritten.")
+            write_checkpoint(self.to_checkpoint(), run.path)
+            run.describe(self.recipe, self.task.dataset)
+            run.write_history(self.progress.history)
+            self._save_model(run.model)
+            self.save_model_before_rl(run)
+            super().save_to_path(str(run.path), state={TRAINING_ITERATION: self.iteration})
+            self.get_module().save_to_path(run.path / MODULE_FOLDER)
+        return str(run)
 
     def restore_from_path(self, path: Any, *, filesystem: Any = None, component: str | None = None) -> None:
         """`path` is a checkpoint, or a run folder, which stands for its newest one."""
         if component:
             raise UserError("A checkpoint is restored whole. To take only its model, set init_from.run in the recipe.")
-        folder = _local(path, filesystem)
+        folder = fetched(_place(path, filesystem))
         self.restore_checkpoint(read_checkpoint(next(iter(RunFolder(folder).checkpoints_newest_first()), folder)))
         callbacks = self.callbacks, self.config.callbacks_on_checkpoint_loaded
         make_callback("on_checkpoint_loaded", *callbacks, kwargs={"algorithm": self})
@@ -140,7 +146,7 @@ class Checkpointing(Algorithm):
     @classmethod
     def from_checkpoint(cls, path: Any, filesystem: Any = None, **options: Any) -> Any:
         """It also takes the folder of a run, or a checkpoint in one. Those hold no pickles."""
-        folder = _local(path, filesystem)
+        folder = fetched(_place(path, filesystem))
         if not folder.exists():
             raise UserError(f"{folder} does not exist.")
         if (folder / cls.CLASS_AND_CTOR_ARGS_FILE_NAME).exists():
@@ -171,9 +177,9 @@ class Checkpointing(Algorithm):
             self.exporter.save_unfinished(folder, weights, self.trained_stage, len(self.progress.history), predictions)
 
 
-def _local(path: Any, filesystem: Any) -> Path:
+def _place(path: Any, filesystem: Any) -> str:
     """`path` may be one of Tune's Checkpoint objects."""
     path, filesystem = getattr(path, "path", path), getattr(path, "filesystem", filesystem)
-    if "://" in str(path) or not isinstance(filesystem, LocalFileSystem | None):
-        raise UserError(f"{path} is not a local folder. Use one, and copy it to or from your storage.")
-    return Path(path).expanduser().absolute()
+    if not isinstance(filesystem, LocalFileSystem | None):
+        raise UserError(f"Name {path} by its URI, such as s3://{path}, and give no filesystem.")
+    return absolute(path)

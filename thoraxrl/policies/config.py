@@ -1,12 +1,11 @@
 """The AlgorithmConfig of both tasks: a recipe, with RLlib's setters on top of it."""
 
-import inspect
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import gymnasium
+import ray
 import torch
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
@@ -14,6 +13,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from thoraxrl.envs.making import Registrations
 from thoraxrl.errors import UserError
 from thoraxrl.policies.distributed.group import FailFastLearnerGroup
+from thoraxrl.policies.distributed.nodes import cuda_gpus, live_nodes
 from thoraxrl.policies.distributed.start_up import start_learners
 from thoraxrl.policies.env_ids import env_id_of
 from thoraxrl.policies.module import NetworkModule
@@ -22,9 +22,8 @@ from thoraxrl.policies.unsupported import refuse_unsupported_settings
 from thoraxrl.recipes.merging import merged
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.registry import definition
+from thoraxrl.stores.places import absolute
 
-_DDP_OPTIONS = inspect.signature(torch.nn.parallel.DistributedDataParallel).parameters
-BUFFER_SYNC = "forward_sync_buffers" if "forward_sync_buffers" in _DDP_OPTIONS else "broadcast_buffers"
 AUTO = "auto"
 
 
@@ -47,8 +46,6 @@ class RecipeConfig(AlgorithmConfig):
         self.evaluation_interval, self.evaluation_duration, self.metrics_num_episodes_for_smoothing = 1, AUTO, AUTO
         self.num_cpus_for_main_process = 0
         self.log_sys_usage = False  # Its thread would delay every stop.
-        # A stage may leave an agent or the backbone out, and no buffer changes in training.
-        self.torch_ddp_kwargs = {"find_unused_parameters": True, BUFFER_SYNC: False}
 
     def with_recipe(self, recipe: Recipe | Mapping[str, Any]) -> Self:
         self.recipe = recipe.model_dump() if isinstance(recipe, Recipe) else dict(recipe)
@@ -86,7 +83,8 @@ class RecipeConfig(AlgorithmConfig):
         hardware = self.parsed_recipe().hardware
         gpus = hardware.gpus_per_learner
         if gpus is None:
-            gpus = int(hardware.device != "cpu" and torch.cuda.is_available())
+            there_are = any(map(cuda_gpus, live_nodes())) if ray.is_initialized() else torch.cuda.is_available()
+            gpus = int(hardware.device == "cuda" or (hardware.device == "auto" and there_are))
         remote = hardware.learners if hardware.learners > 1 or self.num_learners else 0
         return remote, {"CPU": hardware.cpus_per_learner or 1, "GPU": gpus}
 
@@ -126,7 +124,7 @@ class RecipeConfig(AlgorithmConfig):
             "seed": self.seed,
             "env.id": self.env and env_id_of(self.env),
             "env.options": options or None,
-            "data.path": str(Path(data).expanduser().absolute()) if isinstance(data, str | os.PathLike) else data,
+            "data.path": absolute(data) if isinstance(data, str | os.PathLike) else data,
             "hardware.learners": 1 if self.num_learners == 0 else self.num_learners,
             "hardware.gpus_per_learner": self.num_gpus_per_learner,
             "hardware.cpus_per_learner": None if self.num_cpus_per_learner == AUTO else self.num_cpus_per_learner,

@@ -12,22 +12,29 @@ from typing import Any, ClassVar
 import torch
 from ray.rllib.core import COMPONENT_OPTIMIZER, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+from ray.rllib.utils.framework import get_device
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 from torch import Tensor, distributed
 
-from thoraxrl.agents.compute import Compute
+from thoraxrl.agents.compute import Compute, explaining_memory
 from thoraxrl.envs.batch import EpisodeSummary, Key
 from thoraxrl.errors import TrainingError
 from thoraxrl.policies.callbacks import EpisodeCallbacks
+from thoraxrl.policies.gradients import MeanGradient
 from thoraxrl.policies.module import copied_to_cpu
 from thoraxrl.policies.optimiser import StageOptimiser
+from thoraxrl.policies.ray_internals import WithoutDdp
 from thoraxrl.policies.update import UpdateRequest, UpdateResult, UpdateRule
+from thoraxrl.progress import say
 from thoraxrl.tasks.observing import open_envs
 from thoraxrl.tasks.statistics import fit_feature_statistics, fit_probe
 from thoraxrl.tasks.task import Task
 
+Losses = Iterator[tuple[Tensor, UpdateResult]]
+Accumulated = tuple[MeanGradient, list[UpdateResult]]
 
-class RolloutLearner(TorchLearner):
+
+class RolloutLearner(WithoutDdp, TorchLearner):
     RULES: ClassVar[dict[str, type[UpdateRule]]]
     """The update rule of each stage."""
 
@@ -36,12 +43,21 @@ class RolloutLearner(TorchLearner):
         self.recipe, self._open = self.task.recipe, ExitStack()
         is_remote, hardware = self.config.num_learners > 0, self.recipe.hardware
         self.rank = distributed.get_rank() if is_remote else 0
-        if not is_remote:
-            self.config.num_gpus_per_learner = 0  # Or RLlib would start a cluster to ask which GPU is ours.
+        on_gpu = is_remote and self.config.num_gpus_per_learner and torch.cuda.is_available()
+        # Otherwise RLlib would start a cluster to ask which GPU is ours, or take any of Ray's GPUs for CUDA's.
+        if not on_gpu:
+            self.config.num_gpus_per_learner = 0
+        stays_on_cpu = hardware.gpus_per_learner == 0 or (is_remote and not on_gpu and hardware.device == "auto")
+        device: Any = "cpu" if stays_on_cpu else get_device(self.config, 1) if on_gpu else hardware.device
+        self.compute = Compute.choose(device, hardware.precision)
         super().build()
-        device: Any = self.device if is_remote else "cpu" if hardware.gpus_per_learner == 0 else hardware.device
-        self.policy.compute = self.compute = Compute.choose(device, hardware.precision)
+        self.policy.compute = self.compute
+        self._micro_batches: dict[str, int] = {}
         self.policy.to(self.compute.device)
+        if self.config.num_learners > 1:  # A plug-in may draw its first weights from a generator of its own.
+            for weight in self.policy.parameters():
+                distributed.broadcast(first := weight.detach().contiguous(), 0)
+                weight.detach().copy_(first)
         self.rules = {stage: rule(self) for stage, rule in self.RULES.items()}
         self.train_callbacks = EpisodeCallbacks(self.config, self.policy, self.rank, in_evaluation=False)
         self.validation_callbacks = EpisodeCallbacks(self.config, self.policy, self.rank, in_evaluation=True)
@@ -50,55 +66,76 @@ class RolloutLearner(TorchLearner):
 
     @property
     def policy(self) -> Any:
-        """The RLModule itself. A loss must end in `forward_train`, or its gradients are not averaged."""
-        return self.module[DEFAULT_MODULE_ID].unwrapped()
+        return self.module[DEFAULT_MODULE_ID]
 
     @property
     def network(self) -> Any:
         return self.policy.network
 
     def forward_train(self, **batch: Any) -> dict[str, Any]:
-        return self.module[DEFAULT_MODULE_ID].forward_train(batch)
+        return self.policy.forward_train(batch)
 
     def update(self, request: UpdateRequest, **kwargs: Any) -> UpdateResult:
         """The gradient steps on one batch: one, unless the stage's rule asks for more."""
         timesteps, rule = {NUM_ENV_STEPS_SAMPLED_LIFETIME: request.env_steps}, self.rules[request.stage]
         self.optimiser.prepare(self.recipe.stage(request.stage), request.update, request.total_updates)
-        torch.manual_seed(int(request.generator(self.recipe.seed, f"dropout {self.rank}").integers(2**62)))
         self.before_gradient_based_update(timesteps=timesteps)
 
-        self.envs.take_finished()
-        parts = [request.shard(part, request.micro_batches) for part in range(request.micro_batches)]
-        losses = [rule.losses(part) for part in parts]
-        results = [result for _ in range(rule.iterations) for result in self._gradient_step(parts, losses)]
+        parts, losses, first = self._first_pass(request)
+        results = self._gradient_step(request, *first)
+        with explaining_memory(f"Set a low {request.stage}.micro_batch_size."):
+            for _ in range(1, rule.iterations):
+                results += self._gradient_step(request, *self._accumulate(parts, losses))
         rule.after_update(request)
 
         self.after_gradient_based_update(timesteps=timesteps)
         return UpdateResult.combine(results)
 
-    def _gradient_step(
-        self, parts: Sequence[UpdateRequest], losses: Sequence[Iterator[tuple[Tensor, UpdateResult]]]
-    ) -> list[UpdateResult]:
-        """Each micro-batch's gradient counts by its share of all the tokens, reports or labels."""
-        results, mean, seen = [], dict[Any, Tensor | None](), 0
+    def _first_pass(self, request: UpdateRequest) -> tuple[list[UpdateRequest], list[Losses], Accumulated]:
+        """A share that does not fit in memory starts again in twice as many micro-batches, as do those after it."""
+        rule, stage = self.rules[request.stage], request.stage
+        while True:
+            count = min(len(request.keys), max(request.micro_batches, self._micro_batches.get(stage, 1)))
+            torch.manual_seed(int(request.generator(self.recipe.seed, f"dropout {self.rank}").integers(2**62)))
+            self.envs.take_finished()
+            rule.before_update()
+            parts = [request.shard(part, count) for part in range(count)]
+            losses = [rule.losses(part) for part in parts]
+            try:
+                return parts, losses, self._accumulate(parts, losses)
+            except torch.OutOfMemoryError:
+                if count == len(request.keys):
+                    raise
+            self._micro_batches[stage] = min(2 * count, len(request.keys))
+            say(f"The GPU ran out of memory, so each {stage} batch now goes in {self._micro_batches[stage]} parts.")
+            self.optimiser.adam.zero_grad()
+
+    def _accumulate(self, parts: Sequence[UpdateRequest], losses: Sequence[Losses]) -> Accumulated:
+        results, mean = [], MeanGradient()
         for part, own in zip(parts, losses, strict=True):
             with self.train_callbacks.sampling(new_seeds := part.new_seeds):
                 total_loss, result = next(own)
-            count = int(self.sum_over_learners(torch.tensor(result.count), part))
-            # This learner's part of the mean over all learners, which DDP then averages.
-            weight = 0 if part.is_padding else max(1, self.config.num_learners) / max(1, count)
-            outputs, batch = {DEFAULT_MODULE_ID: {"loss": total_loss * weight}}, {DEFAULT_MODULE_ID: part._asdict()}
-            gradients = self.compute_gradients(self.compute_losses(fwd_out=outputs, batch=batch))
-            mean = _running_mean(mean, gradients, count / max(1, seen + count)) if mean else gradients
-            seen += count
+            outputs = {DEFAULT_MODULE_ID: {"loss": total_loss / max(1, result.count)}}
+            means = self.compute_losses(fwd_out=outputs, batch={DEFAULT_MODULE_ID: part._asdict()})
+            gradients = self.compute_gradients(
+                {name: self.optimiser.scaler.scale(each) for name, each in means.items()}
+            )
+            mean.add(gradients, 0 if part.is_padding else result.count)
             episodes = [episode for episode in self.envs.take_finished() if episode.seed in new_seeds]
             if not part.is_padding:
                 sums = {"loss": total_loss.item(), **result.sums}
                 results.append(replace(result, sums=sums, episodes=result.episodes + episodes))
-        for parameter, gradient in mean.items():
-            parameter.grad = gradient
-        self._require_finite(parts[0], UpdateResult.combine(results))
-        self.apply_gradients(self.postprocess_gradients(mean))
+        return mean, results
+
+    def _gradient_step(
+        self, request: UpdateRequest, mean: MeanGradient, results: list[UpdateResult]
+    ) -> list[UpdateResult]:
+        if self.config.num_learners > 1:
+            mean.over_learners(self.optimiser.parameters)
+        for weight, gradient in mean.gradients.items():
+            weight.grad = gradient
+        self._require_finite(request, UpdateResult.combine(results))
+        self.apply_gradients(self.postprocess_gradients(mean.gradients))
         return results
 
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Any, fwd_out: dict[str, Any]) -> Tensor:
@@ -113,7 +150,7 @@ class RolloutLearner(TorchLearner):
         return total
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
-        self.optimiser = StageOptimiser(self.network)
+        self.optimiser = StageOptimiser(self.network, self.compute)
         self.register_optimizer(module_id=module_id, optimizer=self.optimiser.adam, params=self.optimiser.parameters)
 
     def postprocess_gradients(self, gradients_dict: Any) -> Any:
@@ -123,7 +160,7 @@ class RolloutLearner(TorchLearner):
     def apply_gradients(self, gradients_dict: Any) -> None:
         for weight, gradient in gradients_dict.items():  # A subclass's `postprocess_gradients` may have replaced them.
             weight.grad = gradient
-        self.optimiser.adam.step()
+        self.optimiser.step()
 
     def fit_probe(self) -> None:
         if self.network.probe:
@@ -176,24 +213,14 @@ class RolloutLearner(TorchLearner):
 
     def _require_finite(self, request: UpdateRequest, result: UpdateResult) -> None:
         """RLlib would set such gradients to zero and carry on."""
-        if math.isfinite(self.optimiser.measure_gradients()):
+        loss, is_finite = result.sums.get("loss", 0), math.isfinite(self.optimiser.measure_gradients())
+        if is_finite or (math.isfinite(loss) and self.optimiser.scaler.get_scale() > 1):
             return
-        advice = f"Try a lower {request.stage}.learning_rate."
+        advice = f"Try a lower {request.stage}.learning_rate"
+        advice += ", or hardware.precision=float32." if self.compute.dtype == torch.float16 else "."
         if not math.isfinite(result.sums.get("reward", 0)):
             advice = "The environment gave a reward that is not finite."
         raise TrainingError(
             f"The loss or its gradient is not finite at update {request.update + 1} of the {request.stage} stage "
             f"(loss {result.sums.get('loss', math.nan) / max(1, result.count):.4g}). {advice}"
         )
-
-
-def _running_mean(
-    mean: dict[Any, Tensor | None], gradients: dict[Any, Tensor | None], share: float
-) -> dict[Any, Tensor | None]:
-    """A weight that a micro-batch did not use has no gradient there, which counts as 0."""
-    for weight, new in gradients.items():
-        if (old := mean[weight]) is None:
-            mean[weight] = new if new is None else new * share
-        else:
-            mean[weight] = old.mul_(1 - share) if new is None else old.lerp_(new, share)
-    return mean

@@ -3,14 +3,16 @@
 import torch
 from torch import Tensor, nn
 
+from thoraxrl.agents.compute import Compute
 from thoraxrl.recipes.settings import Stage
 
 # At PyTorch's 1e-8, a gradient that is only rounding error still moves its weight by a good part of the rate.
 EPSILON = 1e-6
+LOSS_SCALE = "loss scale"
 
 
 class StageOptimiser:
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, compute: Compute) -> None:
         self._named = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self.parameters = list(self._named.values())
         groups: dict[tuple[bool, bool], list[Tensor]] = {}
@@ -22,6 +24,8 @@ class StageOptimiser:
             eps=EPSILON,
             fused=True,
         )
+        # In float16, small gradients would round to 0.
+        self.scaler = torch.amp.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
         self._clip: float | None = None
         self._norm = torch.zeros(())
 
@@ -36,6 +40,7 @@ class StageOptimiser:
             group["weight_decay"] = stage.weight_decay * group["decays"]
 
     def measure_gradients(self) -> float:
+        self.scaler.unscale_(self.adam)
         gradients = [weight.grad for weight in self.parameters if weight.grad is not None]
         self._norm = nn.utils.get_total_norm(gradients, foreach=True)
         return self._norm.item()
@@ -44,8 +49,14 @@ class StageOptimiser:
         if self._clip is not None:
             nn.utils.clip_grads_with_norm_(self.parameters, self._clip, self._norm, foreach=True)
 
+    def step(self) -> None:
+        """Where scaled gradients overflowed, it only lowers the scale."""
+        self.scaler.step(self.adam)
+        self.scaler.update()
+
     def state(self) -> dict[str, Tensor]:
-        return {
+        scale = {f"{LOSS_SCALE}/{name}": torch.tensor(value) for name, value in self.scaler.state_dict().items()}
+        return scale | {
             f"{name}/{moment}": value
             for name, weight in self._named.items()
             for moment, value in self.adam.state.get(weight, {}).items()
@@ -53,8 +64,12 @@ class StageOptimiser:
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.adam.state.clear()
+        if scale := {key.partition("/")[2]: value.item() for key, value in state.items() if key.startswith(LOSS_SCALE)}:
+            self.scaler.load_state_dict(scale)
         for key, value in state.items():
             name, _, moment = key.rpartition("/")
+            if name == LOSS_SCALE:
+                continue
             weight = self._named[name]
             # The fused step reads the moments in the weight's own memory order, channels-last included.
             restored = value.to(weight.device, copy=True) if moment == "step" else torch.empty_like(weight).copy_(value)

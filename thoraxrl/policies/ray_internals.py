@@ -3,11 +3,13 @@
 tests/unit/test_ray_internals.py holds each one against the installed Ray, so run it first when upgrading.
 """
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from tempfile import gettempdir
 from typing import Any
 
+from ray import get_runtime_context
 from ray._common.utils import get_default_system_temp_dir
 from ray._private import auto_init_hook, ray_constants, services
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
@@ -39,6 +41,28 @@ def temp_folder() -> str:
 def running_cluster_address() -> str | None:
     """What the address `auto` stands for. `ray.init` would keep trying a dead one for many minutes."""
     return services.canonicalize_bootstrap_address("auto")
+
+
+def has_autoscaler_v2() -> bool:
+    """Version 1 runs on every other cluster, whether or not it can add nodes."""
+    from ray.autoscaler.v2.utils import is_autoscaler_v2
+
+    return is_autoscaler_v2(fetch_from_server=True)
+
+
+def autoscaler_is_launching() -> bool:
+    """Whether it is starting nodes, or trying to. No public call says so, or which kinds of node it could start."""
+    from ray.autoscaler.v2.sdk import get_cluster_status
+    from ray.experimental.internal_kv import _internal_kv_get
+
+    if has_autoscaler_v2():
+        status = get_cluster_status(get_runtime_context().gcs_address)
+        return bool(status.pending_launches or status.pending_nodes or status.failed_launches)
+    report = json.loads(_internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS) or "{}").get("autoscaler_report") or {}
+    tried = (report.get("node_availability_summary") or {}).get("node_availabilities", {}).values()
+    return bool(report.get("pending_nodes") or report.get("pending_launches")) or not all(
+        each["is_available"] for each in tried
+    )
 
 
 def registered_env_creator(name: str) -> Callable[[Any], Any] | None:
@@ -81,6 +105,13 @@ class LearnerHandles:
         executor, self._backend_executor, self._workers = self._backend_executor, None, None
         if executor is not None:
             executor.shutdown(graceful_termination=False)
+
+
+class WithoutDdp:
+    """RLlib has no setting against DDP, under which a learner that ran out of memory leaves the others waiting."""
+
+    def _make_modules_ddp_if_necessary(self) -> None:
+        pass
 
 
 class NoLogFolder:

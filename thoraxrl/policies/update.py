@@ -106,6 +106,9 @@ class UpdateRule:
         """One for each of the `iterations`. The optimiser steps between them."""
         yield self.loss(request)
 
+    def before_update(self) -> None:
+        """An update that ran out of memory starts again here."""
+
     def after_update(self, request: UpdateRequest) -> None:
         """For what is learnt without gradients."""
 

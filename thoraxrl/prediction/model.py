@@ -11,7 +11,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from thoraxrl.agents.compute import explaining_memory
 from thoraxrl.agents.views import Views
+from thoraxrl.data import tables
 from thoraxrl.data.images import InMemory
 from thoraxrl.data.requests import Request, find_requests
 from thoraxrl.files import PathLike
@@ -22,7 +24,9 @@ from thoraxrl.prediction.screening import screen
 from thoraxrl.progress import track
 from thoraxrl.registry import definition
 from thoraxrl.storage.model import StoredModel
-from thoraxrl.storage.run_folder import OutputFolder
+from thoraxrl.storage.output_folder import OutputFolder
+from thoraxrl.stores.mirror import fetched, with_uris
+from thoraxrl.stores.places import Uri, parse_place
 
 BATCH = 16
 
@@ -52,9 +56,13 @@ class Model:
         its own, with a `problem` and no answer. `context` is what a model reads beside the images, for each study
         whose table has no column for it.
         """
-        given = enumerate([images] if isinstance(images, str | os.PathLike | np.ndarray | Image.Image) else images, 1)
+        several = [images] if isinstance(images, str | os.PathLike | np.ndarray | Image.Image) else images
+        given = list(enumerate(several, 1))
         paths = [
-            Path(each) if isinstance(each, str | os.PathLike) else InMemory(f"image {n}", each) for n, each in given
+            fetched(each, with_folder=tables.SUFFIXES)
+            if isinstance(each, str | os.PathLike)
+            else InMemory(f"image {n}", each)
+            for n, each in given
         ]
         requests = find_requests(paths, files_are_views=self._predictor.FILES_ARE_VIEWS)
         requests = with_context(requests, context or {}, self._network.spec.extras)
@@ -64,7 +72,10 @@ class Model:
             stems = (pictures.path / f"{number:04}" for number in count(1))
         starts = range(0, len(requests), BATCH)
         batches = (requests[start : start + BATCH] for start in track(starts, "Predicting", len(starts)))
-        return [answer for batch in batches for answer in self._answers(batch, stems, any_image)]
+        answers = [answer for batch in batches for answer in self._answers(batch, stems, any_image)]
+        places = (parse_place(each) for _, each in given if isinstance(each, str | os.PathLike))
+        uris = [place for place in places if isinstance(place, Uri)]
+        return [answer | {"images": with_uris(answer["images"], uris)} for answer in answers] if uris else answers
 
     @torch.no_grad()
     def _answers(self, requests: Sequence[Request], stems: Iterator[Path] | None, any_image: bool) -> list[Answer]:
@@ -84,6 +95,7 @@ class Model:
             answers += sorted(own, key=lambda item: list(map(request.images.index, item["images"])))
         return answers
 
+    @explaining_memory("Predict with --device cpu.")
     def _read(self, studies: list[np.ndarray], requests: Sequence[Request]) -> list[tuple[Answer, Any]]:
         # Always in float32: in bfloat16 an answer would depend a little on what else is in the batch.
         pixels = torch.from_numpy(np.concatenate(studies)).to(self._device)

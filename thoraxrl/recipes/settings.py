@@ -20,7 +20,7 @@ class Stage(Settings):
         None,
         ge=1,
         description="The most studies that a learner passes through the network at once. Their gradients are "
-        "accumulated, so it saves memory and leaves the update as it is.",
+        "accumulated, so it saves memory and leaves the update as it is. A GPU that runs out of memory lowers it.",
     )
     patience: int | None = Field(
         None, ge=1, description="End the stage early after this many epochs without a better `select_by`."
@@ -204,7 +204,9 @@ class InheritanceSettings(Settings):
 class HardwareSettings(Settings):
     device: Device = Field("auto", description="Where to compute. `auto` is CUDA when present.")
     precision: Precision = Field(
-        "auto", description="The floating-point type. `auto` is bfloat16 where the hardware supports it."
+        "auto",
+        description="The floating-point type. `auto` is bfloat16 where the hardware supports it, "
+        "else float16 on a GPU and float32 on a CPU.",
     )
     learners: int = Field(1, ge=1, description="Data-parallel processes that share each batch. `--learners` sets it.")
     gpus_per_learner: float | None = Field(
@@ -216,7 +218,8 @@ class HardwareSettings(Settings):
     address: str | None = Field(None, description="A running Ray cluster to join, as `auto` or `host:port`.")
     autoscaling: bool = Field(
         False,
-        description="Set it if the cluster can grow. A request that exceeds its present nodes is then not refused.",
+        description="Set it if the cluster can grow. A request that exceeds its present nodes is then not refused. "
+        "Version 2 of Ray's autoscaler is noticed without it.",
     )
     wait_seconds: float = Field(600, gt=0, description="How long to wait for a busy cluster to have room.")
 

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import ray
+import torch
 from ray.exceptions import AuthenticationError
 
 from thoraxrl.errors import UserError
 from thoraxrl.policies import ray_internals
+from thoraxrl.reaper import reaped_folder
 from thoraxrl.recipes.settings import HardwareSettings
 from thoraxrl.runs.environment import environment_variables
-from thoraxrl.runs.reaper import reaped_folder
 
 QUIET_SWITCHES = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -58,7 +59,7 @@ def local_cluster(**options: Any) -> Iterator[None]:
         ray_internals.forget_auth_token()
         try:
             runtime_env = {"env_vars": {**own_home, "TORCH_CPP_LOG_LEVEL": "ERROR"}}
-            options = {"_temp_dir": variables["HOME"], **options}
+            options = {"_temp_dir": variables["HOME"], "num_gpus": torch.cuda.device_count(), **options}
             ray.init("local", include_dashboard=False, logging_level=logging.ERROR, runtime_env=runtime_env, **options)
             os.environ.update(own_home)
             yield
@@ -68,11 +69,11 @@ def local_cluster(**options: Any) -> Iterator[None]:
 
 
 @contextmanager
-def connected(hardware: HardwareSettings, out: Path) -> Iterator[None]:
-    if JOB_VARIABLE in os.environ and "working_dir_files" in out.resolve().parts:
+def connected(hardware: HardwareSettings, out: Path | None = None) -> Iterator[None]:
+    if out and JOB_VARIABLE in os.environ and "working_dir_files" in out.resolve().parts:
         raise UserError(
             f"{out} is in the job's copy of the working directory, which Ray deletes when the job ends. "
-            "Give --out an absolute path on storage that every node shares."
+            "Give --out an absolute path, or a URI such as s3://bucket/run."
         )
     with ExitStack() as stack:
         if ray.is_initialized():

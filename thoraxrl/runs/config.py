@@ -1,6 +1,7 @@
 """From a preset, a file and single settings to one recipe. Each overrides the one before."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,17 @@ from typing import Any
 from thoraxrl.data.settings import DataSettings
 from thoraxrl.errors import UserError, suggest
 from thoraxrl.files import PathLike
+from thoraxrl.progress import warn
 from thoraxrl.recipes.merging import merged
 from thoraxrl.recipes.recipe import Recipe
+from thoraxrl.recipes.settings import HardwareSettings
 from thoraxrl.registry import definition
 from thoraxrl.settings import Settings, flatten, require_same
 from thoraxrl.storage.yaml_files import parse_yaml, read_yaml
+from thoraxrl.stores.places import absolute
 
 PRESETS = ("tiny", "cpu", "paper", "gpu")
+FOR_GPUS = ("paper", "gpu")
 FREE_ON_RESUME = (
     "hardware.",
     "checkpoints.",
@@ -60,7 +65,7 @@ def layered(task: str, base: Mapping[str, Any], *layers: Mapping[str, Any], agen
     for *groups, key in (path.split(".") for path in PATHS):  # Ray's workers have other directories.
         owner = values.get(groups[0]) if groups else values
         if isinstance(owner, dict) and owner.get(key):
-            owner[key] = str(Path(str(owner[key])).expanduser().absolute())
+            owner[key] = absolute(str(owner[key]))
     _resolve_folders(values)
     if values.get("guide") and "guide" in kind.model_fields:
         from thoraxrl.storage.model import read_description  # It imports torch.
@@ -113,24 +118,46 @@ def make_recipe(
     config: PathLike | None = None,
     set: Overrides | None = None,
     agent: str | None = None,
+    can_have_gpus: Callable[[HardwareSettings], bool] | None = None,
 ) -> Recipe:
-    """Without a preset: `gpu` on a machine with one, else `cpu`, and the network of the run to start from."""
+    """Without a preset: `gpu` where there is one, else `cpu`, and the network of the run to start from.
+
+    `can_have_gpus` asks a cluster. Without it, only this machine counts.
+    """
     definition(task)
-    base, from_file = _preset_and_file(task, preset or _default_preset(), config)
+    from_file = read_yaml(config) if config else {}
     layers = [from_file, parse_overrides(set), placement_flags(data)]
+    chosen = preset or "cpu"
+    if preset is None or (can_have_gpus and preset in FOR_GPUS):
+        given = reduce(merged, layers, dict[str, Any]()).get("hardware", {})
+        hardware = definition(task).recipe.parse({"hardware": given}).hardware
+        has_gpus = _asks_for_gpus(hardware)
+        if has_gpus is None:
+            has_gpus = can_have_gpus(hardware) if can_have_gpus else _has_cuda()
+            if preset == "gpu" and not has_gpus:
+                warn("No GPU can be had, so the gpu preset runs on CPUs. The cpu preset is far quicker there.")
+        chosen = preset or ("gpu" if has_gpus else "cpu")
+    base = _preset_under(task, chosen, from_file)
     recipe = layered(task, base, *layers, agent=agent)
     if recipe.init_from.run and base and not preset:
         layers.insert(0, _network_settings(recipe))
         recipe = layered(task, base, *layers, agent=agent)
-    if base and (own := preset_values(f"{task}/{recipe.agent}", preset or _default_preset())):
+    if base and (own := preset_values(f"{task}/{recipe.agent}", chosen)):
         return layered(task, base, own, *layers, agent=agent)
     return recipe
 
 
-def _preset_and_file(task: str, preset: str | None, config: PathLike | None) -> tuple[dict[str, Any], dict[str, Any]]:
+def _asks_for_gpus(hardware: HardwareSettings) -> bool | None:
+    """None where the settings leave it open."""
+    if hardware.gpus_per_learner is not None:
+        return hardware.gpus_per_learner > 0
+    return None if hardware.device == "auto" else hardware.device == "cuda"
+
+
+def _preset_under(task: str, preset: str | None, from_file: Mapping[str, Any]) -> dict[str, Any]:
     """A run's own config.yaml stands alone: a preset could only add to it, such as a term to its reward."""
-    from_preset, from_file = preset_values(task, preset) if preset else {}, read_yaml(config) if config else {}
-    return {} if from_file.keys() >= IN_EVERY_RUN else from_preset, from_file
+    from_preset = preset_values(task, preset) if preset else {}
+    return {} if from_file.keys() >= IN_EVERY_RUN else from_preset
 
 
 def _network_settings(recipe: Recipe) -> dict[str, Any]:
@@ -148,7 +175,8 @@ def resumed_recipe(
     saved: Recipe, preset: str | None, config: PathLike | None, overrides: Mapping[str, Any], agent: str | None = None
 ) -> Recipe:
     """Settings that are not repeated are taken from the run; those that are must agree with it."""
-    base, from_file = _preset_and_file(saved.task, preset, config)
+    from_file = read_yaml(config) if config else {}
+    base = _preset_under(saved.task, preset, from_file)
     own = preset_values(f"{saved.task}/{saved.agent}", preset) if base and preset else {}
     recipe = layered(saved.task, saved.model_dump(), base, own, from_file, overrides, agent=agent)
     require_same_settings(saved, recipe, FREE_ON_RESUME)
@@ -181,7 +209,7 @@ def data_settings(overrides: Overrides | None) -> DataSettings:
     return layered("classify", {}, parse_overrides(overrides)).data
 
 
-def _default_preset() -> str:
+def _has_cuda() -> bool:
     import torch
 
-    return "gpu" if torch.cuda.is_available() else "cpu"
+    return torch.cuda.is_available()

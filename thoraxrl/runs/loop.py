@@ -8,13 +8,15 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from thoraxrl.agents.compute import Compute
 from thoraxrl.errors import LearnerLostError, UserError
 from thoraxrl.progress import progress_bar, say, warn
 from thoraxrl.recipes.recipe import Recipe
+from thoraxrl.recipes.settings import HardwareSettings
 from thoraxrl.runs.callbacks import OnEpoch, for_rllib, needs_cluster, on_each_epoch
 from thoraxrl.runs.cluster import cluster_address, connected, without_cluster
 from thoraxrl.runs.logs import collapse_warnings, data_notes, epoch_line
-from thoraxrl.runs.preflight import check_cluster
+from thoraxrl.runs.preflight import check_cluster, keeping_gpus, replan
 from thoraxrl.runs.training_run import TrainingRun, open_training_run
 from thoraxrl.storage.run_folder import RunFolder
 
@@ -24,34 +26,46 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 def train_with_recovery(recipe: Recipe, run: RunFolder, callbacks: Sequence[Any] = ()) -> dict[str, Any]:
     hardware, restarts = recipe.hardware, recipe.checkpoints.restarts
     if run.model.exists() and not run.checkpoints_newest_first():
-        raise UserError(f"{run.path} has a model and no checkpoint to resume from, and will not be overwritten.")
+        raise UserError(f"{run} has a model and no checkpoint to resume from, and will not be overwritten.")
     remote = hardware.learners > 1 or cluster_address(hardware) is not None
     with (
         connected(hardware, run.path) if remote or needs_cluster(callbacks) else without_cluster(),
         on_each_epoch(callbacks, recipe, run) as on_epoch,
     ):
+        planned = check_cluster(recipe) if remote else _checked_here(hardware)
+        stored = keeping_gpus(recipe, planned)
         for restart in count(1):
-            placed = recipe.model_copy(update={"hardware": check_cluster(recipe, run.path)}) if remote else recipe
+            placed = recipe.model_copy(update={"hardware": planned})
             try:
-                with open_training_run(run, placed, recipe, remote, for_rllib(callbacks)) as training:
+                with open_training_run(run, placed, stored, remote, for_rllib(callbacks)) as training:
                     warnings = _run_to_end(training, on_epoch)
                 break
             except LearnerLostError as error:
                 if restart > restarts:
                     raise
                 say(f"{error}\nStarting again from the last checkpoint ({restart} of {restarts}).")
+            planned = replan(recipe, planned)
     progress = training.algorithm.progress
     best = {key: (progress.best or {})[key] for key in ("stage", "epoch", "validation")}
     seconds = round(progress.seconds, 1)
-    return {"run": str(run.path), "task": recipe.task, **best, "seconds": seconds, "warnings": warnings}
+    return {"run": str(run), "task": recipe.task, **best, "seconds": seconds, "warnings": warnings}
+
+
+def _checked_here(hardware: HardwareSettings) -> HardwareSettings:
+    """A GPU that cannot be used is named now, and not after the images have been decoded."""
+    if hardware.gpus_per_learner != 0:
+        Compute.choose(hardware.device)
+    return hardware
 
 
 def _run_to_end(training: TrainingRun, on_epoch: OnEpoch) -> list[str]:
     """Returns the warnings that it gave."""
     algorithm, progress = training.algorithm, training.algorithm.progress
-    compute = algorithm.learner_group.first(lambda learner: str(learner.compute))
+    computes = algorithm.learner_group.each(lambda learner: str(learner.compute))
     beginning = f"Resuming after update {progress.updates} in" if training.resumed else "Training into"
-    say(f"{beginning} {training.folder.path}. Learners: {len(algorithm.learner_group)} ({compute}).")
+    say(f"{beginning} {training.folder}. Learners: {len(computes)} ({'; '.join(dict.fromkeys(computes))}).")
+    if algorithm.recipe.hardware.gpus_per_learner and any(each.startswith("cpu") for each in computes):
+        warn("A learner was meant to have a GPU, and uses the CPU, because PyTorch finds no CUDA device there.")
     for note in data_notes(algorithm.task.dataset) if algorithm.task.dataset else ():
         say(note)
     for line in () if training.resumed else algorithm.learner_group.first(lambda learner: learner.policy.inheritance):
@@ -77,7 +91,7 @@ def _after_update(training: TrainingRun, advance: Callable[[], None], stop_reque
         training.save_if_due()
         return
     training.save()
-    say(f"Stopped, and saved in {training.folder.path}. To go on, repeat the command with --resume.")
+    say(f"Stopped, and saved in {training.folder}. To go on, repeat the command with --resume.")
     raise KeyboardInterrupt if stop_requests[0] == signal.SIGINT else SystemExit(128 + stop_requests[0])
 
 

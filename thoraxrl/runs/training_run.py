@@ -9,7 +9,7 @@ from typing import Any
 from thoraxrl.policies.algorithm import RecipeAlgorithm
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.registry import definition
-from thoraxrl.storage.checkpoint import add_checkpoint, read_checkpoint, read_newest_checkpoint
+from thoraxrl.storage.checkpoint import add_checkpoint, read_checkpoint, restore_newest_checkpoint
 from thoraxrl.storage.run_folder import RunFolder
 from thoraxrl.storage.tensorboard import TensorBoardLog
 from thoraxrl.tasks.held_out import validation_overlap
@@ -44,9 +44,7 @@ class TrainingRun:
         self._settings, self._last_saved = stored.checkpoints, time.monotonic()
         self._published: Any = None
         self._published_before_rl: Any = None
-        if checkpoint := read_newest_checkpoint(folder):
-            algorithm.restore_checkpoint(checkpoint)
-        self.resumed = checkpoint is not None
+        self.resumed = restore_newest_checkpoint(folder, algorithm.restore_checkpoint)
         self.overlaps = [] if self.resumed else list(validation_overlap(algorithm.task))
         self._exporter = algorithm.exporter
         folder.describe(stored, algorithm.task.dataset)
@@ -95,3 +93,4 @@ class TrainingRun:
             self._published_before_rl = progress.before_rl
         self.folder.write_history(progress.history)
         self._log.write(progress.history)
+        self.folder.sync()

@@ -38,7 +38,7 @@ class Plan:
         picking = {"select_from": "last_stage"} if base is None and self._varies_second_stage else {}
         recipes = []
         for number, changes in enumerate((*variant.before, variant.set)):
-            chain = {"init_from.run": str(self.folder.trial(name).earlier(number).path)} if number else {}
+            chain = {"init_from.run": str(self.folder.trial(name).earlier(number))} if number else {}
             layers = (picking, values, changes, {"seed": seed, **chain})
             recipes.append(layered(self.base.task, (base or self.base).model_dump(), *layers))
         return recipes

@@ -38,7 +38,7 @@ def write_results(plan: Plan, full: Recipe, errors: list[str], warnings: list[st
     folder, record = min(groups[point_name(rows[0]["point"])], key=lambda trial: trial[1].seed)
     best = plan.stored(plan.recipes(record.point, record.seed, folder.path.name, full)[-1])
     write_text(plan.folder.best, to_yaml(best.model_dump(mode="json", exclude={"hardware": OF_THIS_CLUSTER})))
-    result = {"out": str(plan.folder.path), "metric": plan.search.ranked_by, "best": rows[0]["point"]}
+    result = {"out": str(plan.folder), "metric": plan.search.ranked_by, "best": rows[0]["point"]}
     warnings = list(
         dict.fromkeys([*warnings, *(each for folder, _ in plan.folder.trials() for each in _warnings(folder))])
     )

@@ -19,6 +19,8 @@ from thoraxrl.progress import say
 from thoraxrl.registry import TaskName, definition
 from thoraxrl.settings import Settings
 from thoraxrl.storage.yaml_files import read_yaml
+from thoraxrl.stores.mirror import fetched
+from thoraxrl.stores.places import absolute, is_uri
 
 Point = dict[str, Any]
 
@@ -158,7 +160,7 @@ def shipped_searches() -> dict[str, Path]:
 
 def read_search(name: PathLike, inputs: Mapping[str, PathLike] | None = None, **changed: Any) -> Search:
     """`inputs` fill in a file's `$names`. A variant that needs one that was not given is left out."""
-    path, shipped = Path(name).expanduser(), shipped_searches()
+    path, shipped = fetched(name), shipped_searches()
     if not path.is_file():
         if path.stem not in shipped or path.parent.name not in ("", "tune_configs"):
             raise UserError(f"{name} is neither a file nor one of our searches. {suggest(path.stem, shipped)}")
@@ -171,7 +173,7 @@ def read_search(name: PathLike, inputs: Mapping[str, PathLike] | None = None, **
 
 
 def _with_inputs(variants: dict[str, Variant], inputs: Mapping[str, PathLike]) -> dict[str, Any]:
-    paths = {f"${key}": str(Path(str(path)).expanduser().absolute()) for key, path in inputs.items()}
+    paths = {f"${key}": absolute(str(path)) for key, path in inputs.items()}
     filled, known = {}, set()
     for name, variant in variants.items():
         needed = {value for run in variant.before for value in run.values() if INPUT.fullmatch(str(value))}
@@ -183,6 +185,6 @@ def _with_inputs(variants: dict[str, Variant], inputs: Mapping[str, PathLike]) -
         filled[name] = {**variant.model_dump(), "before": before}
     if unknown := paths.keys() - known:
         raise UserError(f"it has no input '{min(unknown)[1:]}'.")
-    if absent := [path for path in paths.values() if not Path(path).exists()]:
+    if absent := [path for path in paths.values() if not (is_uri(path) or Path(path).exists())]:
         raise UserError(f"the input {absent[0]} does not exist.")
     return filled

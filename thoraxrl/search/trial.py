@@ -11,14 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from ray.tune import Trainable
 
 from thoraxrl.errors import LearnerLostError, cause_of
 from thoraxrl.search.plan import Plan
 from thoraxrl.search.space import Point, point_name
 from thoraxrl.storage.run_folder import RunFolder
-from thoraxrl.storage.search_folder import TrialRecord
+from thoraxrl.storage.search_folder import TrialFolder, TrialRecord
 
 REPEAT = "__trial_index__"  # where Tune's Repeater counts the seeds of a point
 
@@ -37,9 +36,8 @@ def trial_identity(config: dict[str, Any], plan: Plan) -> tuple[str, Point, int]
 class Trial(Trainable):
     def setup(self, config: dict[str, Any], plan: Plan) -> None:
         self._plan, self._stack = plan, ExitStack()
-        self._folder = plan.folder.trial(self.trial_name)
-        self._folder.path.mkdir(parents=True, exist_ok=True)
-        self._stack.enter_context(FileLock(self._folder.path / ".lock"))  # Optuna may draw a point twice.
+        self._folder = self._stack.enter_context(TrialFolder.to_write(str(plan.folder.trial(self.trial_name))))
+        self._stack.enter_context(self._folder.locked(wait=True))  # Optuna may draw a point twice.
         _, point, seed = trial_identity(config, plan)
         self._record = replace(self._folder.read_record() or TrialRecord(point, seed), point=point)
         self._history = self._folder.read_history()
@@ -72,7 +70,7 @@ class Trial(Trainable):
         try:
             training = self._open_training()
             if self._plan.shares_first_stage and training.algorithm.progress.stage == 0:
-                share_first_stage(training.algorithm, self._plan.folder.shared_stages)
+                share_first_stage(training.algorithm, self._plan.folder)
                 training.record()
             while len(training.algorithm.progress.history) <= self._reported and not training.algorithm.finished:
                 training.train_epoch()
@@ -89,6 +87,7 @@ class Trial(Trainable):
         self._folder.write_record(self._record)
         for run in self._runs() if self._record.status == "finished" else ():
             shutil.rmtree(run.checkpoints, ignore_errors=True)
+        self._folder.sync()
 
     def _runs(self) -> list[RunFolder]:
         earlier = range(1, 1 + len(self._plan.variant(self._record.point).before))
@@ -98,9 +97,12 @@ class Trial(Trainable):
         from thoraxrl.search.measures import MEASURES
 
         self._record = replace(self._record, status="finished", figures={})
+        hardware = self._plan.base.hardware
+        # Ray leaves every GPU visible to a process that has reserved none, as with remote learners.
+        has_gpu = bool(hardware.gpus_per_learner) and hardware.learners == 1
         try:
             for name in self._plan.search.measure:
-                self._record.figures.update(MEASURES[name](self._runs()))
+                self._record.figures.update(MEASURES[name](self._runs(), "auto" if has_gpu else "cpu"))
         except Exception as error:
             self._record.cause = f"Trained, and not measured: {cause_of(error)}"
 

@@ -19,12 +19,13 @@ from ray.tune.search.optuna import OptunaSearch
 
 from thoraxrl.errors import TrainingError
 from thoraxrl.progress import console, say
+from thoraxrl.reaper import reaped_folder
 from thoraxrl.runs.environment import environment_variables
-from thoraxrl.runs.reaper import reaped_folder
 from thoraxrl.search.plan import Plan
 from thoraxrl.search.space import Dimension, point_name
 from thoraxrl.search.trial import Trial, trial_identity
-from thoraxrl.storage.run_folder import UNFINISHED
+from thoraxrl.storage.output_folder import UNFINISHED
+from thoraxrl.stores.store import Store
 
 ASHA_REDUCTION = 2
 OPTUNA_RANDOM_POINTS = 5
@@ -54,6 +55,7 @@ class Reporter(tune.Callback):
         """Its process died at every try, or it failed where it could not note the cause itself."""
         self.ended += 1
         cause, folder = str(trial.get_error()).strip().rpartition("\n")[2], self._folder.trial(str(trial))
+        self._folder.refresh()
         if (record := folder.read_record()) and record.status != "finished":
             folder.write_record(replace(record, status="failed", cause=cause))
         else:
@@ -64,7 +66,10 @@ class Reporter(tune.Callback):
 def run_trials(plan: Plan) -> list[str]:
     """Returns the errors that no trial's record holds. Raises KeyboardInterrupt if it was told to stop."""
     with reaped_folder(f"{UNFINISHED}tune-", plan.folder.path) as scratch:  # for Tune's pickles, which we never read
-        return _run_trials(plan, scratch)
+        try:
+            return _run_trials(plan, scratch)
+        finally:
+            plan.folder.remove(scratch.name)
 
 
 def _run_trials(plan: Plan, scratch: Path) -> list[str]:
@@ -89,7 +94,7 @@ def _run_trials(plan: Plan, scratch: Path) -> list[str]:
         ),
         run_config=tune.RunConfig(
             name=scratch.name,
-            storage_path=str(plan.folder.path),
+            **_tunes_storage(plan),
             verbose=0,
             callbacks=[reporter],
             failure_config=tune.FailureConfig(max_failures=plan.base.checkpoints.restarts),
@@ -101,9 +106,16 @@ def _run_trials(plan: Plan, scratch: Path) -> list[str]:
     with environment_variables(switches), _terminate_as_interrupt(), redirect_stdout(console.file):
         tuner.fit()
     if reporter.ended < trials:
-        say(f"Stopped. To go on with the search in {plan.folder.path}, repeat the command with --resume.")
+        say(f"Stopped. To go on with the search in {plan.folder}, repeat the command with --resume.")
         raise KeyboardInterrupt
     return reporter.errors
+
+
+def _tunes_storage(plan: Plan) -> dict[str, Any]:
+    """Only PBT needs every node to reach it, to copy one trial into another."""
+    if plan.folder.uri and plan.search.scheduler == "pbt":
+        return {"storage_path": (store := Store(plan.folder.uri)).root, "storage_filesystem": store.filesystem}
+    return {"storage_path": str(plan.folder.path)}
 
 
 def _listed(plan: Plan) -> tuple[Any, None, int]:

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +12,15 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from thoraxrl.errors import UserError
-from thoraxrl.files import atomically, checksum, flush_to_disk
+from thoraxrl.files import atomically, checksum, flush_to_disk, write_text
 from thoraxrl.progress import say
 from thoraxrl.storage.migrations import upgrade_checkpoint
-from thoraxrl.storage.run_folder import UNFINISHED, RunFolder
+from thoraxrl.storage.output_folder import UNFINISHED
+from thoraxrl.storage.run_folder import MANIFEST, RunFolder
 
-FORMAT_VERSION = 3
-VALUES, TENSORS, MANIFEST = "state.json", "state.safetensors", "manifest.json"
+FORMAT_VERSION = 4
+VALUES, TENSORS = "state.json", "state.safetensors"
+TWINS, LEAST_TWIN_BYTES = "stored_as", 2**16
 
 
 class DamagedCheckpointError(UserError):
@@ -42,9 +45,10 @@ def write_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     """The manifest is written last, so a checkpoint that was cut short never verifies."""
     folder.mkdir(parents=True, exist_ok=True)
     flat = {f"{group}/{name}": t for group, tensors in checkpoint.tensors.items() for name, t in tensors.items()}
-    save_tensors(flat, folder / TENSORS)
-    _write_json(checkpoint.values, folder / VALUES)
-    _write_json({"format_version": FORMAT_VERSION, "sha256": _checksums(folder)}, folder / MANIFEST)
+    twins = _twins(flat)
+    save_tensors({key: tensor for key, tensor in flat.items() if key not in twins}, folder / TENSORS)
+    write_text(folder / VALUES, json.dumps(checkpoint.values | {TWINS: twins}))
+    write_text(folder / MANIFEST, json.dumps({"format_version": FORMAT_VERSION, "sha256": _checksums(folder)}))
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:
@@ -57,10 +61,11 @@ def read_checkpoint(folder: Path) -> Checkpoint:
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedCheckpointError(f"The checkpoint {folder} is damaged: {error}.") from None
     tensors: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    for key, tensor in load_file(folder / TENSORS).items():
+    values, flat = json.loads((folder / VALUES).read_bytes()), load_file(folder / TENSORS)
+    flat |= {key: flat[original] for key, original in values.pop(TWINS, {}).items()}
+    for key, tensor in flat.items():
         group, _, name = key.partition("/")
         tensors[group][name] = tensor.clone()  # off the file, which will be pruned
-    values = json.loads((folder / VALUES).read_bytes())
     upgrade_checkpoint(manifest["format_version"], values, tensors)
     return Checkpoint(values, tensors)
 
@@ -74,10 +79,11 @@ def add_checkpoint(checkpoint: Checkpoint, run: RunFolder, keep: int) -> None:
     flush_to_disk(run.checkpoints)
     for old in existing[keep - 1 :]:
         shutil.rmtree(old.rename(old.with_name(f"{UNFINISHED}{old.name}")))
+    run.sync()
 
 
-def read_newest_checkpoint(run: RunFolder) -> Checkpoint | None:
-    """The newest one that verifies. None if there are none at all."""
+def restore_newest_checkpoint(run: RunFolder, restore: Callable[[Checkpoint], None]) -> bool:
+    """The newest one that verifies. False if there are none at all."""
     damaged: list[Path] = []
     for folder in run.checkpoints_newest_first():
         try:
@@ -86,21 +92,28 @@ def read_newest_checkpoint(run: RunFolder) -> Checkpoint | None:
             say(str(error))
             damaged.append(folder)
             continue
+        restore(checkpoint)
         for useless in damaged:  # Left in place, they would push the good ones out.
             shutil.rmtree(useless)
-        return checkpoint
+        return True
     if damaged:
-        raise UserError(f"Every checkpoint in {run.checkpoints} is damaged, so the run cannot be resumed.")
-    return None
+        raise UserError(f"Every checkpoint in {run} is damaged, so the run cannot be resumed.")
+    return False
 
 
 def is_checkpoint(folder: Path) -> bool:
     return (folder / MANIFEST).exists()
 
 
-def _write_json(values: Any, file: Path) -> None:
-    file.write_text(json.dumps(values), encoding="utf-8")
-    flush_to_disk(file)
+def _twins(tensors: dict[str, Tensor]) -> dict[str, str]:
+    """A frozen weight is the same in the module, the best model and the one before RL, and is stored once."""
+    first: dict[str, str] = {}
+    twins = {}
+    for key, tensor in tensors.items():
+        original = first.setdefault(key.partition("/")[2].removeprefix("network."), key)
+        if original != key and tensor.nbytes >= LEAST_TWIN_BYTES and tensors[original].equal(tensor):
+            twins[key] = original
+    return twins
 
 
 def _checksums(folder: Path) -> dict[str, str]:

@@ -25,8 +25,10 @@ from thoraxrl.registry import definition
 from thoraxrl.settings import Settings
 from thoraxrl.storage.checkpoint import save_tensors
 from thoraxrl.storage.migrations import with_finding_values
-from thoraxrl.storage.run_folder import RunFolder, where_to_look
+from thoraxrl.storage.run_folder import MODEL_FILES, RunFolder, where_to_look
 from thoraxrl.storage.yaml_files import keep_token_row
+from thoraxrl.stores.mirror import fetched
+from thoraxrl.stores.places import parse_place
 
 FORMAT_VERSION = 5
 WEIGHTS, DESCRIPTION, FINGERPRINTS = "model.safetensors", "model.json", "fingerprints.safetensors"
@@ -100,17 +102,18 @@ def save_model(
 
 
 def has_model(run: PathLike) -> bool:
-    return any(Path(run, folder, DESCRIPTION).is_file() for folder in ("model", ""))
+    path = fetched(run, MODEL_FILES)
+    return any((path / folder / DESCRIPTION).is_file() for folder in ("model", ""))
 
 
 def find_model(run: PathLike) -> Path:
     """`run` is a run folder, or its `model/` wherever that was copied."""
-    path = Path(run).expanduser()
+    path = fetched(run, MODEL_FILES)
     for folder in (path / "model", path):
         if (folder / DESCRIPTION).is_file():
             return folder
     cause = "holds no trained model" if path.exists() else "does not exist"
-    raise UserError(f"{path} {cause}.{where_to_look(path.absolute())}")
+    raise UserError(f"{parse_place(run)} {cause}.{where_to_look(path.absolute())}")
 
 
 def read_description(run: PathLike) -> tuple[str, Any, dict[str, Any]]:
@@ -150,6 +153,7 @@ def read_seen_images(run: PathLike) -> SeenImages | None:
 
 
 def load_model(run: PathLike) -> StoredModel:
+    trained_on, run = read_trained_on(run), find_model(run)
     task, spec, fitted = read_description(run)
     network = definition(task).network(spec, load_pretrained=False)
     weights = _read_tensors(run, WEIGHTS)
@@ -160,7 +164,7 @@ def load_model(run: PathLike) -> StoredModel:
         network.load_state_dict(weights)
     except RuntimeError as error:
         raise UserError(f"{find_model(run) / WEIGHTS} cannot be loaded: {str(error)[:300]}") from None
-    return StoredModel(task, network.eval(), fitted, read_trained_on(run))
+    return StoredModel(task, network.eval(), fitted, trained_on)
 
 
 @contextmanager

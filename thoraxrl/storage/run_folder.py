@@ -1,13 +1,9 @@
 """The run folder."""
 
 import json
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from thoraxrl.data.studies import Dataset
 from thoraxrl.data.tables import read_columns, write_table
@@ -16,59 +12,36 @@ from thoraxrl.files import PathLike, write_text
 from thoraxrl.progress import warn
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.registry import definition
+from thoraxrl.storage.output_folder import UNFINISHED, OutputFolder, Upload
 from thoraxrl.storage.yaml_files import read_stored_settings, to_yaml
+from thoraxrl.stores.mirror import fetched
+from thoraxrl.stores.places import Uri, parse_place
 
-LOCK, UNFINISHED = ".lock", ".partial-"
 SPLIT_COLUMNS = ("id", "patient", "split")
-
-
-class OutputFolder:
-    """A folder that one process at a time may write, and that is never overwritten."""
-
-    def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).expanduser().absolute()
-
-    def require_empty(self, advice: str = "") -> None:
-        if self.path.exists() and not self.path.is_dir():
-            raise UserError(f"{self.path} is a file. Name a new folder with --out.")
-        if self.path.exists() and any(not f.name.startswith((LOCK, UNFINISHED)) for f in self.path.iterdir()):
-            raise UserError(f"{self.path} is not empty, and will not be overwritten. Choose another --out{advice}.")
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system frees the lock when its process dies, however it dies."""
-        lock, existed = FileLock(self.path / LOCK, timeout=0), self.path.exists()
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise UserError(f"Another process is writing to {self.path}.") from None
-        except OSError as error:
-            raise UserError(f"{self.path} cannot be written: {error.strerror}.") from None
-        try:
-            for left in (*self.path.glob(f"{UNFINISHED}*"), *self.path.glob(f"checkpoints/{UNFINISHED}*")):
-                shutil.rmtree(left) if left.is_dir() else left.unlink()
-            yield
-        finally:
-            if not existed and [file.name for file in self.path.iterdir()] == [LOCK]:
-                shutil.rmtree(self.path)
-            lock.release()
+MANIFEST = "manifest.json"
+MODEL_FILES = r"(model/)?(model\.json|(model|fingerprints)\.safetensors)|config\.yaml|splits\.csv"
+SCORED_FILES = rf"{MODEL_FILES}|before_rl/.*|history\.jsonl"
 
 
 class RunFolder(OutputFolder):
-    def __init__(self, path: PathLike) -> None:
-        super().__init__(path)
+    def __init__(self, path: PathLike, uri: Uri | None = None, upload: Upload | None = None) -> None:
+        super().__init__(path, uri, upload)
         self.config, self.splits = self.path / "config.yaml", self.path / "splits.csv"
         self.model, self.checkpoints = self.path / "model", self.path / "checkpoints"
         self.before_rl = self.path / "before_rl"
         self.history, self.evaluation = self.path / "history.jsonl", self.path / "evaluation"
 
     @staticmethod
-    def of_model(path: PathLike) -> RunFolder:
-        """`path` is a run folder, or the `model/` in one."""
-        folder = RunFolder(path)
-        above = RunFolder(folder.path.parent)
-        return above if above.model == folder.path and not folder.config.exists() else folder
+    def to_read(place: PathLike, wanted: str = SCORED_FILES) -> RunFolder:
+        return RunFolder(fetched(place, wanted), uri if isinstance(uri := parse_place(place), Uri) else None)
+
+    @staticmethod
+    def of_model(place: PathLike) -> RunFolder:
+        """`place` is a run folder, or the `model/` in one."""
+        folder = RunFolder.to_read(place, MODEL_FILES)
+        if folder.path.name != "model" or folder.config.exists():
+            return folder
+        return RunFolder.to_read(str(folder.uri.parent) if folder.uri else folder.path.parent, MODEL_FILES)
 
     @staticmethod
     def of_checkpoint(path: Path) -> RunFolder | None:
@@ -77,13 +50,18 @@ class RunFolder(OutputFolder):
         run = above if above.checkpoints == path.parent else own
         return run if run.config.exists() else None
 
+    def unfinished(self) -> list[Path]:
+        """A store has no rename, so there a checkpoint is unfinished until it has its manifest."""
+        checkpoints = self.path.glob("**/checkpoints/*") if self.uri else self.checkpoints.glob(f"{UNFINISHED}*")
+        return [*super().unfinished(), *(each for each in checkpoints if not (self.uri and (each / MANIFEST).exists()))]
+
     def checkpoints_newest_first(self) -> list[Path]:
         return sorted(self.checkpoints.glob("[0-9]" * 8), reverse=True)
 
     def read_recipe(self) -> Recipe:
         if not self.config.is_file():
             cause = "is not a run folder: it has no config.yaml" if self.path.exists() else "does not exist"
-            raise UserError(f"{self.path} {cause}.{where_to_look(self.path)}")
+            raise UserError(f"{self} {cause}.{where_to_look(self.path)}")
         values = read_stored_settings(self.config)
         kind = definition(values.get("task")).recipe
         if kind.STAGES[-1] not in values:  # It is written last, and defaults must not stand in for what was lost.
@@ -99,8 +77,10 @@ class RunFolder(OutputFolder):
         """This run, and those that it inherited weights from, as far as they can still be found."""
         runs = [self] if self.config.exists() else []
         for run in runs:
-            parents = map(RunFolder.of_model, run.read_recipe().parents)
-            runs += [each for each in parents if each.config.exists() and all(each.path != r.path for r in runs)]
+            for place in run.read_recipe().parents:
+                with suppress(UserError):
+                    parent = RunFolder.of_model(place)
+                    runs += [parent] * (parent.config.exists() and all(parent.path != each.path for each in runs))
         return runs
 
     def read_splits(self) -> list[tuple[str, ...]]:

@@ -8,7 +8,9 @@ from typing import Any, Literal
 
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike, write_text
-from thoraxrl.storage.run_folder import OutputFolder, RunFolder
+from thoraxrl.storage.output_folder import OutputFolder, Upload
+from thoraxrl.storage.run_folder import RunFolder
+from thoraxrl.stores.places import Uri
 
 FORMAT_VERSION = 1
 
@@ -27,7 +29,7 @@ class TrialRecord:
 class TrialFolder(RunFolder):
     def earlier(self, number: int) -> RunFolder:
         """A run that the trial's own starts from, counting from 1."""
-        return RunFolder(self.path / f"before-{number}")
+        return self.inside(RunFolder, f"before-{number}")
 
     def read_record(self) -> TrialRecord | None:
         file = self.path / "trial.json"
@@ -43,22 +45,25 @@ class TrialFolder(RunFolder):
 
     def write_record(self, record: TrialRecord) -> None:
         write_text(self.path / "trial.json", json.dumps({"format_version": FORMAT_VERSION, **asdict(record)}))
+        self.sync()
 
 
 class SearchFolder(OutputFolder):
-    def __init__(self, path: PathLike) -> None:
-        super().__init__(path)
+    WRITER_NEEDS = r"[^/]+|trials/[^/]+/(trial\.json|history\.jsonl|config\.yaml|model/model\.json)"
+    SHARED_STAGES = "shared-stages"
+
+    def __init__(self, path: PathLike, uri: Uri | None = None, upload: Upload | None = None) -> None:
+        super().__init__(path, uri, upload)
         self.search, self.base = self.path / "search.yaml", self.path / "base.yaml"
         self.best, self.table, self.plot = (self.path / name for name in ("best.yaml", "results.csv", "results.png"))
         self.recipe = self.path / "recipe.yaml"
         """The settings without those that are only for the search. best.yaml is made from it."""
-        self.shared_stages = self.path / "shared-stages"
 
     def trial(self, name: str) -> TrialFolder:
-        return TrialFolder(self.path / "trials" / name)
+        return self.inside(TrialFolder, f"trials/{name}")
 
     def trials(self) -> list[tuple[TrialFolder, TrialRecord]]:
         """In the order in which they started."""
-        folders = [TrialFolder(path) for path in Path(self.path, "trials").glob("*")]
+        folders = [self.trial(path.name) for path in Path(self.path, "trials").glob("*")]
         found = [(folder, record) for folder in folders if (record := folder.read_record())]
         return sorted(found, key=lambda trial: trial[1].started)

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike, read_text
+from thoraxrl.stores.mirror import fetched
 
 FORMAT_VERSION = 4
 
@@ -60,7 +60,7 @@ def keep_token_row(backbone: Any) -> None:
 
 
 def _read_with_version(path: PathLike) -> tuple[dict[str, Any], int]:
-    values = parse_yaml(read_text(Path(path).expanduser()), path)
+    values = parse_yaml(read_text(fetched(path)), path)
     if not isinstance(values, dict):
         raise UserError(f"{path} must hold settings as 'name: value' lines.")
     version = values.pop("format_version", FORMAT_VERSION)

@@ -42,7 +42,8 @@ def fit_probe(network: Any, task: Task[Any, Any], envs: EnvBatch, compute: Compu
     batches = _labelled_features(network, task, envs, compute, STUDIES_FOR_A_PROBE)
     parts = ((region_means(f).cpu(), own.labels, own.rewards, folds_of(own.patients)) for f, own in batches)
     inputs, labels, rewards, folds = zip(*parts, strict=True)
-    network.probe.fit(torch.cat(inputs), _joined(labels), torch.cat(folds))
+    # Trained features already fit these studies, and would mislead the probe. It reads the frozen copy, if any.
+    network.probe.fit(torch.cat(inputs), _joined(labels), torch.cat(folds), network.backbone.first_probed_channel)
     if isinstance(network, Classifier) and network.team.probe_rewards is not None:
         means = _mean_rewards(_joined(labels), _joined(rewards))
         # With RL off the probe has learnt the labels, and must add nothing to the Q head.

@@ -1,10 +1,11 @@
 """What training and evaluation both need to know about a task. None of it needs Ray."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import gymnasium
 import numpy as np
@@ -49,6 +50,8 @@ class Task[TaskRecipe: Recipe, Record](ABC):
     ENV_ATTRIBUTE: ClassVar[str]
     """An environment that has it is one for this task."""
 
+    _senders_studies: int | None = None
+
     def __init__(self, recipe: TaskRecipe, whole_as: str | None = None) -> None:
         """Data that names no splits is divided at random, unless all of it is to be the split `whole_as`."""
         self.recipe, self._whole_as = recipe, whole_as
@@ -73,7 +76,20 @@ class Task[TaskRecipe: Recipe, Record](ABC):
             return None
         if (data := self.recipe.data.path or self.pinned.get("data")) is None:
             raise UserError(f"Name a data set: the environment {self.env_id} needs one.")
-        return data if isinstance(data, Dataset) else read_dataset(data, self.recipe.data, self._whole_as)
+        dataset = data if isinstance(data, Dataset) else read_dataset(data, self.recipe.data, self._whole_as)
+        if self._senders_studies is not None and self._senders_studies != _studies_digest(dataset):
+            raise UserError(f"{data} has changed since the run read it. Leave the data alone while a run uses it.")
+        return dataset
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Data from a store is read again where the task arrives, since each node has its own copy of the images."""
+        state = dict(vars(self))
+        if self.recipe.data.is_in_a_store and (dataset := state.pop("dataset", None)):
+            state["_senders_studies"] = _studies_digest(dataset)
+        return state
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # RLlib deep-copies the config that carries it.
 
     @cached_property
     def metrics(self) -> list[PluginFunction]:
@@ -185,6 +201,10 @@ class Task[TaskRecipe: Recipe, Record](ABC):
         self, network: Any, envs: EnvBatch, keys: Sequence[Key], compute: Compute, stage: str
     ) -> list[Record]:
         """Only the network runs under autocast. Environments and rewards run as they do in training."""
+
+
+def _studies_digest(dataset: Dataset) -> int:
+    return zlib.crc32(repr([(study.id, study.split) for study in dataset.studies]).encode())
 
 
 def in_batches(keys: list[Key], size: int) -> list[list[Key]]:

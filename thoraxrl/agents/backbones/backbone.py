@@ -34,12 +34,14 @@ class Backbone(nn.Module):
         size, smaller = spec.images.size, spec.backbone.fine_tune_size
         self._size = min(size, smaller or size)
         create = partial(create_model, spec.backbone, spec.backbone_config or describe_backbone(spec.backbone))
-        self.model = create(self._size, load_pretrained).requires_grad_(not spec.backbone.frozen)
+        self.model = create(self._size, load_pretrained)
+        _train_last_weights(self.model, 0 if spec.backbone.frozen else spec.backbone.trained_share)
         self.frozen_copy = create(size, load_pretrained).requires_grad_(False) if smaller else None
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(self.model.pretrained_cfg[name]).view(1, -1, 1, 1))
         self.rows, self.columns, self.channels = shape = self._output_shape()
         self.trained_channels = self.channels // 2 if smaller else self.channels
+        self.first_probed_channel = self.channels - self.trained_channels
         self.standardiser = Standardiser(*shape) if self._settings.standardise else None
 
     def forward(self, views: Views, with_copy: bool = True) -> Views:
@@ -127,6 +129,14 @@ class Backbone(nn.Module):
         except (AssertionError, RuntimeError, ValueError) as error:
             sizes = f"{size} pixels" + f", or backbone.fine_tune_size={self._size}" * (self._size < size)
             raise UserError(f"'{self._settings.name}' cannot take images of {sizes}: {error}") from None
+
+
+def _train_last_weights(model: nn.Module, share: float) -> None:
+    weights = list(model.parameters())
+    left = share * sum(weight.numel() for weight in weights)
+    for weight in reversed(weights):
+        weight.requires_grad_(left > 0)
+        left -= weight.numel()
 
 
 def _shrunk(pixels: Tensor, size: int) -> Tensor:

@@ -16,6 +16,7 @@ from thoraxrl.agents.backbones.googlenet import GoogLeNet
 from thoraxrl.agents.backbones.swin import use_our_attention
 from thoraxrl.agents.settings import BackboneSettings
 from thoraxrl.errors import UserError, first_line, suggest
+from thoraxrl.stores.mirror import fetched
 
 TIMM_SOURCES: dict[str, Any] = {"hf-hub": load_model_config_from_hf, "local-dir": load_model_config_from_path}
 PREPROCESSING = ("mean", "std", "input_size", "fixed_input_size")
@@ -41,8 +42,10 @@ def create_model(settings: BackboneSettings, config: dict[str, Any] | None, size
     """It has timm's `pretrained_cfg` and `forward_features`. With stages dropped, it is called for a list of maps."""
     name, config = settings.name, config or describe_backbone(settings)
     pretrained = load_pretrained and (settings.pretrained or settings.weights is not None)
-    if pretrained and settings.weights and not Path(settings.weights).is_file():
-        raise UserError(f"backbone.weights: {settings.weights} does not exist.")
+    if pretrained and settings.weights:
+        if not (file := fetched(settings.weights)).is_file():
+            raise UserError(f"backbone.weights: {settings.weights} does not exist.")
+        settings = settings.model_copy(update={"weights": str(file)})
     try:
         model = _build(settings, config, size, pretrained)
     except UserError:

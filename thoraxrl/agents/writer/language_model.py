@@ -1,5 +1,6 @@
 """A pretrained causal language model as the report writer. The image and the study's context are its prefix."""
 
+import copy
 import warnings
 from typing import Any
 
@@ -23,6 +24,7 @@ from thoraxrl.data.vocabulary import END, SPECIAL_WORDS, UNKNOWN
 from thoraxrl.errors import UserError
 
 GRID = 3
+REPORTS_IN_A_GROUP = 8
 ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
@@ -92,17 +94,21 @@ class LanguageModelWriter(Writer):
         return Patches(*(pad_sequence(each, batch_first=True, padding_side="left") for each in (prefixes, real)))
 
     def logits(self, encoded: Patches, reports: Reports) -> Tensor:
+        """A study's tries share one pass over its prefix. Where it pays, reports go in groups of like length."""
         assert encoded.mask is not None
-        words, studies = self.embed(reports.inputs), torch.arange(reports.studies, device=encoded.mask.device)
-        study_of_row = studies.repeat_interleave(reports.tries)
-        mask = F.pad(encoded.mask[study_of_row], (0, reports.steps), value=1)
-        if reports.tries > 1 and self._has_cache:  # A study's tries share one pass over its prefix.
-            cache = self.run(encoded.tokens, encoded.mask, use_cache=True).cache
-            cache.reorder_cache(study_of_row)
-            outputs = self.run(words, mask, use_cache=True, cache=cache)
-        else:
-            outputs = self.run(torch.cat([encoded.tokens[study_of_row], words], dim=1), mask, use_cache=False)
-        return reports.slots.unpad(outputs.logits[:, -reports.steps :])
+        inputs, lengths, device = reports.inputs, reports.lengths.flatten(), encoded.mask.device
+        shares = reports.tries > 1 and self._has_cache
+        prefixes = self.run(encoded.tokens, encoded.mask, use_cache=True).cache if shares else None
+        order, groups = lengths.argsort(stable=True), []
+        for rows in order.split(REPORTS_IN_A_GROUP if compacts(device) else len(order)):
+            studies, steps = rows // reports.tries, int(lengths[rows[-1]]) if compacts(device) else reports.steps
+            words, mask = self.embed(inputs[rows, :steps]), F.pad(encoded.mask[studies], (0, steps), value=1)
+            if shares:
+                outputs = self.run(words, mask, use_cache=True, cache=_rows_of(prefixes, studies))
+            else:
+                outputs = self.run(torch.cat([encoded.tokens[studies], words], dim=1), mask, use_cache=False)
+            groups.append(F.pad(outputs.logits[:, -steps:], (0, 0, 0, reports.steps - steps)))
+        return reports.slots.unpad(torch.cat(groups)[order.argsort()])
 
     def start(self, encoded: Patches, studies: int, tries: int) -> DecodingState:
         return _CachedDecoding(self, encoded, tries) if self._has_cache else super().start(encoded, studies, tries)
@@ -158,6 +164,14 @@ class LanguageModelWriter(Writer):
                 f"'{self._name}' reads {room} tokens, and a study needs {prefix} for its prefix and {limit} for its "
                 "report. Lower text.max_tokens, writer.grid or writer.options.context_tokens."
             )
+
+
+def _rows_of(cache: Any, rows: Tensor) -> Any:
+    """A new cache, through which gradients reach the given one."""
+    own = copy.copy(cache)
+    own.layers = list(map(copy.copy, cache.layers))
+    own.reorder_cache(rows)
+    return own
 
 
 class _CachedDecoding:

@@ -13,6 +13,7 @@ from ray.exceptions import RayActorError, RayError, RayTaskError
 from ray.rllib.core import COMPONENT_LEARNER
 from ray.rllib.core.learner.learner_group import LearnerGroup
 
+from thoraxrl.agents.compute import explaining_memory
 from thoraxrl.errors import LearnerLostError, TrainingError, UserError
 from thoraxrl.policies.ray_internals import LearnerHandles
 
@@ -34,7 +35,8 @@ class FailFastLearnerGroup(LearnerHandles, LearnerGroup):
     def map[Answer](self, call: Callable[[Any, Any], Answer], arguments: Sequence[Any]) -> list[Answer]:
         """`call(learner, argument)` on the first `len(arguments)` learners at once."""
         if self.is_local:
-            return [call(self.local_learner, arguments[0])]
+            with explaining_memory():
+                return [call(self.local_learner, arguments[0])]
         require_cluster()
         answers = [actor.apply.remote(call, argument) for actor, argument in zip(self.actors, arguments, strict=False)]
         with learner_errors():
@@ -83,7 +85,8 @@ def require_cluster() -> None:
 def learner_errors() -> Iterator[None]:
     """Raise what went wrong on a learner as if it had gone wrong here."""
     try:
-        yield
+        with explaining_memory():  # Ray raises a learner's error as a subclass of it.
+            yield
     except RayTaskError as error:
         if isinstance(error.cause, UserError | TrainingError):
             raise error.cause from None

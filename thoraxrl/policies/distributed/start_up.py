@@ -5,12 +5,13 @@ import logging
 import os
 import sys
 import tempfile
-from contextlib import ExitStack
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import ray
+import torch
 from ray.train.torch.config import TorchConfig
 from ray.util.placement_group import get_current_placement_group, placement_group, remove_placement_group
 from torch import distributed
@@ -34,9 +35,7 @@ def start_learners(config: Any, module_spec: Any, wait_seconds: float) -> FailFa
     require_cluster()
     room = None if get_current_placement_group() else _reserve(config, wait_seconds)  # Tune reserves its own.
     try:
-        with ExitStack() as stack:
-            if _on_loopback():
-                stack.enter_context(learner_backend(_OneMachineConfig()))
+        with learner_backend(_BackendConfig()):
             return FailFastLearnerGroup(config=config, module_spec=module_spec, placement_group=room)
     except BaseException:
         if room:
@@ -53,6 +52,8 @@ def _reserve(config: Any, wait_seconds: float) -> Any:
         raise TrainingError(
             f"After {wait_seconds:g} s the cluster still had no room for {config.num_learners} learners of {share}. "
             "To wait longer, raise hardware.wait_seconds."
+            + " To do without GPUs, add --gpus-per-learner 0."
+            * bool(share["GPU"])
         )
     return room
 
@@ -61,15 +62,20 @@ def _on_loopback() -> bool:
     return all(ipaddress.ip_address(node["NodeManagerAddress"]).is_loopback for node in ray.nodes() if node["Alive"])
 
 
-class _OneMachineBackend(TorchConfig().backend_cls):  # type: ignore[misc]
-    """Torch's usual meeting place is a port on every interface. On one machine a file will do."""
-
+class _Backend(TorchConfig().backend_cls):  # type: ignore[misc]
     share_cuda_visible_devices = False  # as in RLlib's own
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        # NCCL refuses two learners on one GPU. Gloo copies through the host, and takes any tensors.
+        whole_gpus = worker_group.get_resources_per_worker().get("GPU", 0) >= 1
+        backend = "nccl" if whole_gpus and all(worker_group.execute(_has_nccl)) else "gloo"
+        if not _on_loopback():
+            super().on_start(worker_group, replace(backend_config, backend=backend))
+            return
+        # Torch's usual meeting place is a port on every interface. On one machine a file will do.
         meeting = Path(tempfile.mkdtemp(dir=ray.get_runtime_context().get_temp_dir())) / "ranks"
         options = {
-            "backend": "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo",
+            "backend": backend,
             "init_method": meeting.as_uri(),
             "world_size": len(worker_group),
             "timeout": timedelta(seconds=backend_config.timeout_s),
@@ -77,8 +83,12 @@ class _OneMachineBackend(TorchConfig().backend_cls):  # type: ignore[misc]
         ray.get([worker_group.execute_single_async(rank, _join, rank, options) for rank in range(len(worker_group))])
 
 
-class _OneMachineConfig(TorchConfig):
-    backend_cls = _OneMachineBackend
+class _BackendConfig(TorchConfig):
+    backend_cls = _Backend
+
+
+def _has_nccl() -> bool:
+    return torch.cuda.is_available() and distributed.is_nccl_available()
 
 
 def _join(rank: int, options: dict[str, Any]) -> None:

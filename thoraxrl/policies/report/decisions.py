@@ -27,6 +27,9 @@ class DecidingRule(UpdateRule):
         super().__init__(learner)
         self._flip_sums: list[Tensor] = []
 
+    def before_update(self) -> None:
+        self._flip_sums = []
+
     def encode(self, writer: Writer, features: Views, calls: Tensor | None) -> Any:
         with self.compute.autocast():
             return writer.encode_with(features, calls)
@@ -76,7 +79,7 @@ class DecidingRule(UpdateRule):
         if not self._flip_sums:
             return
         classifier, regression = self.network.finding_classifier, self.module.value_regression
-        sums, self._flip_sums = torch.stack(self._flip_sums).sum(0), []
+        sums = torch.stack(self._flip_sums).sum(0)
         if request.update == 0:
             regression.restart(classifier.values)
         classifier.values.copy_(regression.add(self.learner.sum_over_learners(sums, request)))

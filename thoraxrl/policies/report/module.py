@@ -30,8 +30,7 @@ class WriterModule(NetworkModule):
     def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Tensor]:
         """The logits of `reports`, by teacher forcing.
 
-        The studies come `encoded`, so one pass of the backbone serves the samples, the baseline and the gradient. DDP
-        still averages the encoder's gradients, since it finds the weights by walking back from the logits.
+        The studies come `encoded`, so one pass of the backbone serves the samples, the baseline and the gradient.
         """
         with self.compute.autocast():
             return {"logits": self.network.logits(batch["encoded"], batch["reports"]).float()}

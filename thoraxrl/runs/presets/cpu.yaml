@@ -20,14 +20,16 @@ report:
      flips: 4, even_advantages: true, cross_entropy_weight: 0.1, cross_entropy_end: 0.1}
 
 report/language_model:
-  cross_entropy: {epochs: 2, learning_rate: 1e-3}
+  cross_entropy: {epochs: 1, learning_rate: 1e-3}
   policy_gradient: {epochs: 1, learning_rate: 3e-4, samples: 3, flips: 1}
 
 classify:
   images: {size: 256}
-  backbone: {name: densenet121.ra_in1k, frozen: true, fine_tune_size: 128, drop_stages: 1, grid: 8, standardise: true}
-  classifier: {feed_forward: 256, dropout: 0.3, probe_share: 0.7, q_logits: true}
+  augment: {kind: jitter}
+  backbone:
+    {name: densenet121.ra_in1k, trained_share: 0.7, fine_tune_size: 128, drop_stages: 1, grid: 8, standardise: true}
+  classifier: {feed_forward: 256, dropout: 0.3, probe_share: 0.6, q_logits: true}
   priors: {epochs: 0, batch_size: 32, learning_rate: 3e-4, backbone_factor: 0}
   td:
-    {epochs: 3, batch_size: 24, learning_rate: 7e-4, backbone_factor: 0.2, supervised_weight: null, discount: 0,
-     exploration: per_label, replay_ratio: 0.25}
+    {epochs: 5, batch_size: 24, learning_rate: 7e-4, backbone_factor: 0.4, supervised_weight: null, discount: 0,
+     exploration: per_label, replay_ratio: 0}

@@ -1,0 +1,192 @@
+"""Clusters as the cloud has them: a head with no GPU, workers that come and go, and no shared disk.
+
+Their GPUs are only declared, so placement is real and the learners compute on CPUs.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from unittest.mock import patch
+
+import psutil
+import pytest
+import ray
+from ray.cluster_utils import Cluster
+from ray.job_submission import JobSubmissionClient
+from s3_server import KEY, SECRET, free_ports
+from support import BIN, QUICK, ROOT, as_flags, differing, history, last_state, python_path, wait_for
+
+import thoraxrl
+from thoraxrl.errors import TrainingError, UserError
+from thoraxrl.runs import config, supply
+from thoraxrl.runs.preflight import replan
+from thoraxrl.storage.run_folder import RunFolder
+
+
+@pytest.fixture(autouse=True)
+def tiny_presets(monkeypatch):
+    """The seed says which preset was chosen."""
+    usual = config.preset_values
+    monkeypatch.setattr(config, "preset_values", lambda task, name: usual(task, "tiny") | {"seed": int(name == "gpu")})
+    monkeypatch.setenv("PYTHONPATH", python_path(ROOT / "tests"))
+
+
+def test_a_run_on_a_cpu_head_plans_for_the_workers_gpus_and_keeps_to_them(few, tmp_path, capsys):
+    checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
+    nodes = Cluster(
+        initialize_head=True, head_node_args={"num_cpus": 2, "include_dashboard": False, "_system_config": checks}
+    )
+    try:
+        with patch.dict(os.environ, CUDA_VISIBLE_DEVICES="0"):
+            nodes.add_node(num_cpus=2, num_gpus=1)
+        options = {"mishap": "node", "flag": str(tmp_path / "flag"), "at": 9, "spared": nodes.head_node.node_id}
+        settings = {"env": {"id": "stand_ins:Mishap", "options": options}, "checkpoints.every_seconds": 0}
+        with patch("thoraxrl.runs.loop.replan", impatient_replan), pytest.raises(TrainingError, match="without GPUs"):
+            thoraxrl.train(
+                "classify", few, set=QUICK["classify"] | settings, out=tmp_path / "run", address=nodes.address
+            )
+        assert "was meant to have a GPU" in capsys.readouterr().err
+        recipe = RunFolder(tmp_path / "run").read_recipe()
+        assert (recipe.seed, recipe.hardware.gpus_per_learner, (tmp_path / "flag").exists()) == (1, 1, True)
+        with pytest.raises(UserError, match="add --gpus-per-learner 0"):
+            thoraxrl.train("classify", out=tmp_path / "run", resume=True)
+    finally:
+        nodes.shutdown()
+
+
+def impatient_replan(recipe, planned):
+    wait_for(lambda: sum(node["Alive"] for node in ray.nodes()) == 1)
+    return replan(recipe, planned).model_copy(update={"wait_seconds": 2})
+
+
+@contextmanager
+def node(*arguments, **variables):
+    """`ray start`. It ends as in a power cut, with all the processes that it started."""
+    command = [BIN / "ray", "start", "--block", "--disable-usage-stats", *map(str, arguments)]
+    ports = ["--dashboard-agent-listen-port", str(free_ports(1)[0])]
+    # Forked workers would be the children of another process, and outlive their node.
+    environment = {name: value for name, value in os.environ.items() if name != "WARM_START"}
+    environment |= {"PYTHONPATH": str(ROOT / "tests"), "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    environment |= {name: str(value) for name, value in variables.items()}
+    with subprocess.Popen([*command, *ports], env=environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert any("Ray runtime started" in line for line in process.stdout)
+            yield
+        finally:
+            for each in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("version", "gpus"), [(2, 1), (2, 0), (1, 1)])
+def test_workers_that_are_scaled_to_zero_are_asked_for(few, tmp_path, version, gpus, monkeypatch):
+    """Ray's own AutoscalingCluster is not used, since it ends every Ray process on the machine."""
+    from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+
+    port, kinds = free_ports(1)[0], {"ray.head.default": ({"CPU": 1}, 0), "worker": ({"CPU": 2, "GPU": gpus}, 2)}
+    address = f"127.0.0.1:{port}"
+    cluster = {
+        "cluster_name": "fake",
+        "max_workers": 2,
+        "provider": {
+            "type": "fake_multinode",
+            **dict.fromkeys(("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"), True),
+            **{"gcs_address": address, "launch_multiple": True, "head_node_id": FAKE_HEAD_NODE_ID},
+        },
+        "available_node_types": {
+            name: {"resources": resources, "node_config": {}, "min_workers": 0, "max_workers": most}
+            for name, (resources, most) in kinds.items()
+        },
+        "head_node_type": "ray.head.default",
+        "upscaling_speed": 1,
+        "idle_timeout_minutes": 5,
+        **{name: {} for name in ("auth", "docker", "file_mounts")},
+        **{name: [] for name in ("initialization_commands", "setup_commands", "cluster_synced_files")},
+        **{f"{side}_{kind}_commands": [] for side in ("head", "worker") for kind in ("setup", "start_ray")},
+    }
+    (file := tmp_path / "cluster.json").write_text(json.dumps(cluster))
+    variables = {"AUTOSCALER_UPDATE_INTERVAL_S": 1, "RAY_FAKE_CLUSTER": 1, "CUDA_VISIBLE_DEVICES": 0}
+    if version == 2:
+        ids = dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), FAKE_HEAD_NODE_ID)
+        variables |= ids | {"RAY_enable_autoscaler_v2": 1}
+    if not gpus:
+        monkeypatch.setattr(supply, "IDLE_SECONDS", 5)
+    head = ("--head", "--port", port, "--num-cpus=1", "--num-gpus=0", "--include-dashboard=false")
+    with node(*head, "--autoscaling-config", file, **variables):
+        settings = QUICK["classify"] | {"hardware.autoscaling": version == 1, "priors.epochs": 0, "td.epochs": 1}
+        thoraxrl.train("classify", few, out=tmp_path / "run", set=settings, address=address, learners=1 + gpus)
+    recipe = RunFolder(tmp_path / "run").read_recipe()
+    assert (recipe.seed, recipe.hardware.gpus_per_learner) == (gpus, gpus or None)
+
+
+class TwoNodes(ExitStack):
+    """Each has a disk of its own, and neither has the data."""
+
+    def __init__(self, folder):
+        super().__init__()
+        port, jobs = free_ports(2)
+        self.disks, self._jobs = [folder / "head", folder / "worker"], f"http://127.0.0.1:{jobs}"
+        head, worker = ("--head", "--port", port, "--dashboard-port", jobs), ("--address", f"127.0.0.1:{port}")
+        for disk, role in zip(self.disks, (head, worker), strict=True):
+            self.enter_context(node(*role, "--num-cpus=1", THORAXRL_CACHE=disk))
+
+    def submit(self, *arguments):
+        self._client = JobSubmissionClient(self._jobs)
+        self._job = self._client.submit_job(entrypoint=shlex.join(["thoraxrl", *arguments]))
+
+    def log(self):
+        return self._client.get_job_logs(self._job)
+
+    def until(self, condition):
+        while not condition():
+            assert not self._client.get_job_status(self._job).is_terminal() or condition(), self.log()
+            time.sleep(0.2)
+
+    def finish(self):
+        self.until(lambda: self._client.get_job_status(self._job) == "SUCCEEDED")
+        return self.log()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1500)
+def test_jobs_on_nodes_that_share_only_a_bucket_outlive_their_head_and_an_outage(s3, few, tmp_path):
+    data, settings = s3.put(few, "cloud/data"), QUICK["classify"] | {"td.epochs": 8, "checkpoints.every_seconds": 0}
+
+    def job(name):
+        flags = ["--preset=tiny", "--learners=2", "--resume", *as_flags(settings)]
+        return "train", "classify", data, "--out", f"s3://xray/cloud/{name}", *flags
+
+    with TwoNodes(tmp_path / "first") as cluster:
+        cluster.submit(*job("killed"))
+        cluster.until(lambda: "model/model.json" in s3.names("cloud/killed"))
+    assert len(history(s3.get("cloud/killed", tmp_path / "at-death"))) < 9
+
+    with TwoNodes(tmp_path / "second") as cluster:
+        cluster.submit(*job("killed"))
+        cluster.until(lambda: "Resuming after update" in cluster.log())
+        s3.is_down = True
+        time.sleep(60)
+        s3.is_down = False
+        log = cluster.finish()
+        assert "does not answer. Trying again" in log
+        assert KEY not in log and SECRET not in log
+        assert all(list(disk.glob("stores/*/xray/cloud/data/annotation.json")) for disk in cluster.disks)
+        cluster.submit(*job("calm"))
+        cluster.finish()
+
+        search = "task: classify\nscheduler: pbt\ngrace_epochs: 1\nspace: {td.learning_rate: [1e-3, 1e-9]}"
+        (tmp_path / "pbt.yaml").write_text(search)
+        flags = ["--preset=tiny", *as_flags(QUICK["classify"] | {"td.epochs": 3})]
+        cluster.submit("tune", s3.put(tmp_path / "pbt.yaml", "pbt.yaml"), data, "--out", "s3://xray/cloud/pbt", *flags)
+        assert "failed" not in cluster.finish()
+    killed, calm = (s3.get(f"cloud/{name}", tmp_path / name) for name in ("killed", "calm"))
+    assert not differing(last_state(killed), last_state(calm))
+    assert history(killed) == history(calm)
+    names = s3.names("cloud/pbt")
+    assert "best.yaml" in names
+    assert sum(name.endswith("/model/model.json") for name in names) == 2
+    assert not [name for name in names if name.startswith(".")]
