@@ -71,7 +71,9 @@ def node(*arguments, **variables):
     environment = {name: value for name, value in os.environ.items() if name != "WARM_START"}
     environment |= {"PYTHONPATH": str(ROOT / "tests"), "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
     environment |= {name: str(value) for name, value in variables.items()}
-    with subprocess.Popen([*command, *ports], env=environment, stdout=subprocess.PIPE, text=True) as process:
+    options = {"env": environment, "stdout": subprocess.PIPE, "text": True}
+    # Ray signals its whole process group when a node dies.
+    with subprocess.Popen([*command, *ports], start_new_session=True, **options) as process:
         try:
             assert any("Ray runtime started" in line for line in process.stdout)
             yield
@@ -93,7 +95,8 @@ def test_workers_that_are_scaled_to_zero_are_asked_for(few, tmp_path, version, g
         "cluster_name": "fake",
         "max_workers": 2,
         "provider": {
-            "type": "fake_multinode",
+            "type": "external",  # Under its own name, it needs a file that Ray's wheel lacks.
+            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
             **dict.fromkeys(("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"), True),
             **{"gcs_address": address, "launch_multiple": True, "head_node_id": FAKE_HEAD_NODE_ID},
         },
