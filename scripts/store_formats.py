@@ -41,6 +41,7 @@ WRITER = {
 }
 CLASSIFIER = {
     "backbone.fine_tune_size": 16,
+    "backbone.trained_share": 0.8,
     "classifier": NETWORK | {"probe_share": 0.5, "q_logits": True},
     "priors.epochs": 1,
     "td": STAGE | {"epochs": 2, "supervised_weight": None},

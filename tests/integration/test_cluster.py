@@ -5,6 +5,7 @@ import gc
 import ipaddress
 import os
 import socket
+from functools import partial
 from pathlib import Path
 from unittest.mock import Mock, patch
 
@@ -17,6 +18,7 @@ from ray import tune
 from ray.cluster_utils import Cluster
 from ray.exceptions import RaySystemError
 from ray.rllib.algorithms.algorithm import Algorithm
+from stand_ins import Hungry
 from support import (
     QUICK,
     ROOT,
@@ -102,6 +104,20 @@ class TestOnOurCluster:
             assert len(sockets) > 5
             assert [each for each in sockets if not is_loopback(each)] == []
         assert list(own_cluster.iterdir()) == []
+
+    def test_one_learner_can_run_out_of_memory_while_the_other_does_not(self, few, runs):
+        def starve(learner, most):
+            for rule in learner.rules.values():
+                rule.augmented_views = partial(Hungry(most).augmented_views, rule)
+
+        with open_algorithm(quick_recipe("classify", few, **{"hardware.learners": 2})) as algorithm:
+            algorithm.learner_group.map(starve, [100, 1])
+            for calm in history(runs["classify"]):
+                assert algorithm.train()["train"] == pytest.approx(calm["train"], abs=1e-4)
+            algorithm.learner_group.map(starve, [100, 0])
+            algorithm.progress.stage = 0
+            with pytest.raises(TrainingError, match=r"ran out of memory\. Lower images\.size"):
+                algorithm.training_step()
 
     def test_rllibs_interface_holds_with_remote_learners(self, few, runs, tmp_path):
         def count(*, metrics_logger, **_):

@@ -96,6 +96,21 @@ def test_each_gpu_gets_its_precision_and_one_with_no_kernels_is_refused_at_the_s
     assert "built for CUDA 12.6" in message
 
 
+@only_pretend
+@pytest.mark.usefixtures("trials_in_this_process")
+@pytest.mark.parametrize(("gpus", "device"), [(0, "cpu"), (1, "cuda")])
+def test_a_search_measures_on_a_gpu_only_if_its_trial_has_one(few, tmp_path, gpus, device, monkeypatch):
+    (file := tmp_path / "own.yaml").write_text("task: classify\nspace: {td.discount: [0.0]}\nmeasure: [test]")
+    chosen, choose = set(), Compute.choose
+    monkeypatch.setattr(
+        Compute, "choose", lambda *given: chosen.add((compute := choose(*given)).device.type) or compute
+    )
+    with pretend_gpu():
+        settings = QUICK["classify"] | BRIEF["classify"]
+        result = thoraxrl.tune(file, few, out=tmp_path / "out", preset="tiny", set=settings, gpus_per_learner=gpus)
+    assert (chosen, "mean_auc" in result["points"][0]["figures"]) == ({device}, True)
+
+
 def test_loss_scaling_keeps_the_small_gradients_of_float16_and_is_checkpointed(few):
     def config(precision):
         class Faint(quick_config("classify").learner_class):

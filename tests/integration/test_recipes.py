@@ -66,23 +66,27 @@ def test_the_probe_has_its_share_in_use_none_in_training_and_follows_a_moving_ba
     assert mixed.probe.studies_seen.tolist() == [35] * 4
 
 
-def test_the_agents_train_on_small_images_and_the_probe_reads_a_frozen_copy_too(few):
-    changes = {"backbone.fine_tune_size": 16, "classifier.probe_share": 0.5, "priors.epochs": 0}
-    with open_algorithm(quick_recipe("classify", few, **changes)) as algorithm:
+def test_the_agents_train_the_backbones_end_on_small_images_and_the_probe_reads_a_frozen_copy_once(few):
+    changes = {"backbone": {"fine_tune_size": 16, "trained_share": 0.5}, "classifier.probe_share": 0.5}
+    with open_algorithm(quick_recipe("classify", few, **changes, **{"priors.epochs": 0})) as algorithm:
         learner, sizes = learner_of(algorithm), []
         before, backbone = learner.network_weights(), learner.network.backbone
         for model in (backbone.model, backbone.frozen_copy):
             model.patch_embed.register_forward_pre_hook(lambda _, given: sizes.append(given[0].shape[-1]))
         algorithm.train()
-        assert set(sizes) == {16}
+        sizes.clear()
         algorithm.train()
-        assert set(sizes) == {16, 32}
-        changed = {name.split(".")[1] for name in differing(before, learner.network_weights())}
-        assert {"model", "probe"} <= changed
-        assert "frozen_copy" not in changed
-        lucky_start = [{"stage": "td", "validation": {"mean_auc": auc}} for auc in (0.9, 0.8)]
-        assert algorithm.recipe.best_epoch(lucky_start) is lucky_start[-1]
-        assert learner.network.probe.weight.unflatten(1, (-1, 2, backbone.trained_channels)).any(-1).all()
+        assert set(sizes) == {16}
+        changed = differing(before, learner.network_weights())
+        assert "backbone.model.norm.weight" in changed
+        assert not [name for name in changed if "frozen_copy" in name or "patch_embed" in name]
+        read = learner.network.probe.weight.unflatten(1, (-1, 2, backbone.trained_channels)).any(-1)
+        assert (read[..., 0].any(), read[..., 1].all()) == (False, True)
+
+        pixels = torch.randint(256, (2, 32, 32), dtype=torch.uint8)
+        cached = backbone.eval().extract(pixels)
+        backbone.cached_copy = None
+        assert cached.equal(backbone.extract(pixels))
 
 
 def test_a_reference_teaches_only_where_it_agrees_with_the_calls(few):

@@ -22,7 +22,7 @@ WRITER = SMALL_BACKBONE | {
     "cross_entropy.epochs": 1,
     "policy_gradient": {"epochs": 1, "samples": 2},
 }
-CLASSIFIER = SMALL_BACKBONE | {"classifier": NETWORK | {"layers": 1}, "td.epochs": 1}
+CLASSIFIER = SMALL_BACKBONE | {"classifier": NETWORK | {"layers": 1}, "td.epochs": 1, "augment.kind": "none"}
 DRAWN = ("Cardiomegaly", "Pleural Effusion", "Lung Lesion", "Pneumothorax")
 
 
@@ -118,9 +118,10 @@ def trained_classifier(data, out, env=None, **changes):
 
 
 def test_the_classifier_learns_the_same_when_training_shows_no_label(many, tmp_path):
-    scores = trained_classifier(many, tmp_path / "shown")
+    as_shipped = {"backbone.frozen": False, "augment.kind": "jitter"}
+    scores = trained_classifier(many, tmp_path / "shown", **as_shipped)
     assert scores["mean_auc"] == scores["q_mean_auc"] > 0.85
-    assert trained_classifier(many, tmp_path / "hidden", "stand_ins:NoTrainingLabels") == scores
+    assert trained_classifier(many, tmp_path / "hidden", "stand_ins:NoTrainingLabels", **as_shipped) == scores
     gain = thoraxrl.evaluate(tmp_path / "shown")["rl_gain"]["mean_auc"]
     assert gain["before"] < 0.7
     assert gain["interval"][0] > 0.1

@@ -2,12 +2,15 @@
 
 import os
 from pathlib import Path
+from unittest.mock import Mock, patch
 
 import jsonschema
 import pytest
 import yaml
+from ray.train.torch.config import TorchConfig
 from support import ROOT, quick_recipe
 
+from thoraxrl.policies.distributed import start_up
 from thoraxrl.recipes.settings import HardwareSettings
 from thoraxrl.runs.preflight import node_problem, plan_learners
 
@@ -29,6 +32,18 @@ HEAD, T4 = {"CPU": 4}, {"CPU": 16, "GPU": 4, "accelerator_type:T4": 1}
 def test_learners_get_an_equal_share(nodes, settings, share):
     planned = plan_learners(HardwareSettings(**settings), nodes)
     assert (planned.cpus_per_learner, planned.gpus_per_learner) == share
+
+
+@pytest.mark.parametrize(
+    ("share", "has_cuda", "backend"),
+    [(1, [True, True], "nccl"), (0.5, [True, True], "gloo"), (1, [True, False], "gloo"), (0, [True, True], "gloo")],
+)
+def test_only_learners_with_a_cuda_device_each_meet_through_nccl(share, has_cuda, backend, monkeypatch):
+    learners = Mock(get_resources_per_worker=lambda: {"GPU": share}, execute=lambda _: has_cuda)
+    monkeypatch.setattr(start_up, "_on_loopback", lambda: False)
+    with patch.object(TorchConfig().backend_cls, "on_start") as meet:
+        start_up._Backend().on_start(learners, start_up._BackendConfig())
+    assert meet.call_args.args[1].backend == backend
 
 
 def test_a_node_says_what_it_lacks(few, tmp_path):

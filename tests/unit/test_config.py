@@ -25,6 +25,20 @@ def test_another_backbone_does_not_inherit_the_earlier_options(tmp_path):
     assert make_recipe("report", None, "tiny", file, {"backbone.name": "vgg16"}).backbone.options == {}
 
 
+@pytest.mark.parametrize(
+    ("settings", "cluster_has_gpus", "preset"),
+    [
+        ({}, True, "gpu"),
+        ({}, False, "cpu"),
+        ({"device": "cpu"}, True, "cpu"),
+        ({"gpus_per_learner": 0.5}, False, "gpu"),
+    ],
+)
+def test_the_preset_follows_what_was_asked_for_and_else_what_can_be_had(settings, cluster_has_gpus, preset):
+    chosen = make_recipe("classify", set={"hardware": settings}, can_have_gpus=lambda _: cluster_has_gpus)
+    assert chosen == make_recipe("classify", preset=preset, set={"hardware": settings})
+
+
 def test_an_agent_gets_its_own_options_and_not_those_of_the_writer_in_a_file(tmp_path):
     (file := tmp_path / "own.yaml").write_text("writer: {name: language_model, options: {lora_rank: 2}}")
     assert make_recipe("report", None, "tiny", file, ["writer.options.depth=3"], "a:B").writer.options == {"depth": 3}

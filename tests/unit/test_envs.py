@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from thoraxrl.data.feature_cache import FeatureCache
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.studies import UNCERTAIN
 from thoraxrl.data.text import tokenise
@@ -119,7 +120,7 @@ def test_features_are_computed_once_for_each_image_and_fingerprint(few):
         return pixels[..., None] / 2
 
     for fingerprint in ("one", "one", "other"):
-        envs = FeatureEnvBatch(make, encode, fingerprint)
+        envs = FeatureEnvBatch(make, FeatureCache(encode, fingerprint))
         observations, _ = envs.reset([Key(0, {"study": study}) for study in (0, 1, 1)])
         features, counts, _ = envs.observed(observations)
         assert counts == [2, 1, 1]

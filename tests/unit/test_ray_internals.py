@@ -14,6 +14,7 @@ from ray._private import auto_init_hook, ray_constants
 from ray._raylet import AuthenticationTokenLoader
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.learner.learner_group import LearnerGroup
+from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.train._internal.backend_executor import BackendExecutor
 from ray.tune import Trainable, register_env
@@ -105,6 +106,11 @@ def test_a_learner_group_keeps_its_learners_where_we_look():
     source = inspect.getsource(LearnerGroup.__init__)
     assert all(f"self.{name} = " in source for name in ray_internals.LearnerHandles.__annotations__)
     assert "graceful_termination" in inspect.signature(BackendExecutor.shutdown).parameters
+
+
+def test_a_learner_wraps_its_module_in_ddp_only_where_we_stop_it():
+    (name,) = (name for name in vars(ray_internals.WithoutDdp) if not name.startswith("__"))
+    assert f"self.{name}()" in inspect.getsource(TorchLearner.build)
 
 
 def test_a_trainable_makes_a_log_folder_unless_we_stop_it(tmp_path):

@@ -21,6 +21,8 @@ def pretrained(kind: str, name: str, **options: Any) -> Any:
     """`kind` is one of its Auto classes."""
     transformers = library()
     transformers.logging.disable_progress_bar()
+    if kind.startswith("AutoModel"):
+        options["use_kernels"] = False  # On a GPU it would fetch code from the hub, and fail on a node that is offline.
     try:
         return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False, **options)
     except Exception as error:

@@ -63,6 +63,11 @@ class BackboneSettings(Settings):
     )
     options: dict[str, Any] = Field({}, description="Further arguments for the encoder, as for `timm.create_model`.")
 
+    @property
+    def moves_under_a_probe(self) -> bool:
+        """Whether training changes the features that a linear probe reads."""
+        return not (self.frozen or self.fine_tune_size)
+
 
 class TransformerSettings(Settings):
     width: int = Field(512, ge=1, description="The Transformer's hidden size.")

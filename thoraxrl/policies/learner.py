@@ -61,7 +61,7 @@ class RolloutLearner(WithoutDdp, TorchLearner):
         self.rules = {stage: rule(self) for stage, rule in self.RULES.items()}
         self.train_callbacks = EpisodeCallbacks(self.config, self.policy, self.rank, in_evaluation=False)
         self.validation_callbacks = EpisodeCallbacks(self.config, self.policy, self.rank, in_evaluation=True)
-        self._open_envs()
+        self.reopen_envs()
         fit_feature_statistics(self.network, self.task, self.envs, self.compute)
 
     @property
@@ -168,7 +168,7 @@ class RolloutLearner(WithoutDdp, TorchLearner):
 
     def after_epoch(self, stage: str, epoch: int) -> None:
         """A probe starts afresh where the backbone's features have moved from under it."""
-        if self.network.probe and not self.recipe.backbone.frozen:
+        if self.network.probe and self.recipe.backbone.moves_under_a_probe:
             self.network.probe.studies_seen.zero_()
             self.fit_probe()
 
@@ -196,13 +196,13 @@ class RolloutLearner(WithoutDdp, TorchLearner):
         if COMPONENT_OPTIMIZER in state:
             self.optimiser.restore(state[COMPONENT_OPTIMIZER])
         if COMPONENT_RL_MODULE in state:
-            self._open_envs()  # Cached features go by the weights, which may have just changed.
+            self.reopen_envs()  # Cached features go by the weights, which may have just changed.
 
     def shutdown(self) -> None:
         if hasattr(self, "_open"):
             self._open.close()
 
-    def _open_envs(self) -> None:
+    def reopen_envs(self) -> None:
         self._open.close()
         frozen = self.network.backbone if self.recipe.backbone.frozen else None
         train = self.train_callbacks.watch(self.task.env_maker("train", self.network.spec))

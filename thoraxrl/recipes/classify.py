@@ -1,6 +1,6 @@
 """The settings of a run that trains a classifier."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -28,15 +28,6 @@ class ClassifyRecipe(Recipe):
     priors: Stage = Stage()
     td: TemporalDifferenceStage = TemporalDifferenceStage()
 
-    @property
-    def fits_probe_last(self) -> bool:
-        """A pass of the backbone's frozen copy takes as long as an epoch, so it is made once."""
-        return bool(self.classifier.probe_share and self.backbone.fine_tune_size and not self.backbone.frozen)
-
-    def best_epoch(self, history: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
-        """An epoch without the probe could win only by chance."""
-        return super().best_epoch(history[-1:] if self.fits_probe_last else history)
-
     @staticmethod
     def settings_for_agent(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
         return {"classifier.priors": list(dict.fromkeys([*values["classifier"]["priors"], name]))}
@@ -45,10 +36,6 @@ class ClassifyRecipe(Recipe):
     def _is_trainable(self) -> Self:
         if not self.td.epochs:
             raise ValueError("td.epochs must be at least 1: only that stage trains the diagnostic agent")
-        if self.td.patience and self.fits_probe_last:
-            raise ValueError(
-                "td.patience cannot be used with backbone.fine_tune_size, whose probe comes in the last epoch"
-            )
         if self.priors.epochs and not self.classifier.priors:
             raise ValueError("with no classifier.priors there is nothing for their stage: set priors.epochs=0")
         return self

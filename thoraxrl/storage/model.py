@@ -30,7 +30,7 @@ from thoraxrl.storage.yaml_files import keep_token_row
 from thoraxrl.stores.mirror import fetched
 from thoraxrl.stores.places import parse_place
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 WEIGHTS, DESCRIPTION, FINGERPRINTS = "model.safetensors", "model.json", "fingerprints.safetensors"
 SECTIONS = {"preprocessing": ("images", "text"), "architecture": ("backbone", "writer", "classifier", "guide")}
 LARGEST_WEIGHT = 1e15

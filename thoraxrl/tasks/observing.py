@@ -7,11 +7,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
+from torch import Tensor
 
 from thoraxrl.agents.backbones.backbone import Backbone
 from thoraxrl.agents.compute import Compute
 from thoraxrl.agents.settings import Extra
 from thoraxrl.agents.views import Views
+from thoraxrl.data.feature_cache import FeatureCache
 from thoraxrl.envs.base import Observation
 from thoraxrl.envs.batch import EnvBatch
 from thoraxrl.envs.extras import Extras, extras_of
@@ -26,13 +28,24 @@ def open_envs(make_env: Callable[[], gymnasium.Env], compute: Compute, frozen: B
     if frozen is None or not envs.has_data_set:
         return envs
     envs.close()
+    return FeatureEnvBatch(make_env, _feature_cache(frozen.extract, frozen.fingerprint(), compute))
 
+
+def cache_frozen_copy(backbone: Backbone, compute: Compute) -> None:
+    """For a trained backbone whose frozen copy is only ever shown a data set's own images."""
+    cache = _feature_cache(backbone.copy_features, backbone.fingerprint(copy_only=True), compute)
+    backbone.cached_copy = lambda pixels: (
+        torch.from_numpy(cache(pixels.cpu().numpy())).view(compute.dtype).to(pixels.device)
+    )
+
+
+def _feature_cache(extract: Callable[[Tensor], Tensor], fingerprint: str, compute: Compute) -> FeatureCache:
     def encode(pixels: np.ndarray) -> np.ndarray:
         with torch.no_grad(), compute.autocast():
-            features = frozen.extract(torch.from_numpy(pixels).to(compute.device))
+            features = extract(torch.from_numpy(pixels).to(compute.device))
         return features.to(compute.dtype).contiguous().view(torch.int16).cpu().numpy()  # NumPy has no bfloat16.
 
-    return FeatureEnvBatch(make_env, encode, f"{frozen.fingerprint()}-{str(compute).replace(', ', '-')}")
+    return FeatureCache(encode, f"{fingerprint}-{str(compute).replace(', ', '-')}")
 
 
 def observe(envs: EnvBatch, observations: Sequence[Observation], compute: Compute) -> Views:

@@ -8,7 +8,8 @@ class Similarity:
     """Each process makes one, and gives it its `device`."""
 
     def __init__(self, device: str, model: str = "sentence-transformers/all-MiniLM-L6-v2", batch: int = 32) -> None:
-        self.tokenizer, self.model = AutoTokenizer.from_pretrained(model), AutoModel.from_pretrained(model).to(device)
+        self.tokenizer = AutoTokenizer.from_pretrained(model)
+        self.model = AutoModel.from_pretrained(model, use_kernels=False).to(device)  # no code from the hub
         self.batch = batch
 
     def __call__(self, completions: list[str], references: list[str]) -> list[float]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -26,6 +27,7 @@ ARCHITECTURE = {"name", "options", "fine_tune_size", "drop_stages", "grid", "in_
 class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
+    cached_copy: Callable[[Tensor], Tensor] | None = None
 
     def __init__(self, spec: ModelSpec, load_pretrained: bool) -> None:
         super().__init__()
@@ -58,7 +60,11 @@ class Backbone(nn.Module):
         features = self._in_pieces(self.model, _shrunk(pixels, self._size))
         if self.frozen_copy is None or not with_copy:
             return features
-        return torch.cat([features, pooled(self._in_pieces(self.frozen_copy, pixels), features.shape[2])], dim=-1)
+        copied = (self.cached_copy or self.copy_features)(pixels)
+        return torch.cat([features, pooled(copied, features.shape[2]).to(features.dtype)], dim=-1)
+
+    def copy_features(self, pixels: Tensor) -> Tensor:
+        return self._in_pieces(self.frozen_copy, pixels)
 
     def _in_pieces(self, model: Any, pixels: Tensor) -> Tensor:
         pieces = math.ceil(pixels.numel() / PIXELS_AT_ONCE_ON_CPU) if pixels.is_cpu else 1
@@ -99,12 +105,13 @@ class Backbone(nn.Module):
                 module.training = False
         return self
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, copy_only: bool = False) -> str:
         """Changes with anything that changes the features of an image."""
         described = (timm.__version__, self._images, self._settings.model_dump(include=ARCHITECTURE, exclude_none=True))
         digest = hashlib.sha256(repr(described).encode())
         copied = self.frozen_copy.state_dict() if self.frozen_copy else {}
-        for tensor in (self.mean, self.std, *self.model.state_dict().values(), *copied.values()):
+        own = {} if copy_only else self.model.state_dict()
+        for tensor in (self.mean, self.std, *own.values(), *copied.values()):
             digest.update(tensor.cpu().contiguous().numpy().data)
         return digest.hexdigest()[:24]
 

@@ -15,6 +15,7 @@ from thoraxrl.policies.learner import RolloutLearner
 from thoraxrl.policies.update import UpdateRequest, UpdateResult
 from thoraxrl.recipes.classify import ClassifyRecipe
 from thoraxrl.storage.checkpoint import Checkpoint
+from thoraxrl.tasks.observing import cache_frozen_copy
 
 
 class ClassifierLearner(RolloutLearner):
@@ -22,11 +23,17 @@ class ClassifierLearner(RolloutLearner):
 
     def after_epoch(self, stage: str, epoch: int) -> None:
         """The probe learns from rewards, so it belongs to the RL stage."""
-        if stage != "td" or (self.recipe.fits_probe_last and epoch < self.recipe.td.epochs - 1):
+        if stage != "td" or (probe := self.network.probe) is None:
             return
-        super().after_epoch(stage, epoch)
-        if epoch == 0 and self.recipe.backbone.frozen:
+        if self.recipe.backbone.moves_under_a_probe:
+            super().after_epoch(stage, epoch)
+        elif epoch == 0 or not probe.studies_seen.any():
             self.fit_probe()
+
+    def reopen_envs(self) -> None:
+        super().reopen_envs()
+        if self.network.backbone.frozen_copy is not None and self.envs.has_data_set:
+            cache_frozen_copy(self.network.backbone, self.compute)
 
 
 class ClassifierConfig(RecipeConfig):

@@ -1,5 +1,5 @@
 # For two cores and a few thousand studies. docs/results.md says how they were found.
-# backbone_factor and fine_tune_size matter only where backbone.frozen is turned off.
+# The writer's backbone_factor matters only where backbone.frozen is turned off.
 report:
   select_by: text_score
   select_from: last_stage
@@ -21,7 +21,7 @@ report:
 
 report/language_model:
   cross_entropy: {epochs: 1, learning_rate: 1e-3}
-  policy_gradient: {epochs: 1, learning_rate: 3e-4, samples: 3, flips: 1}
+  policy_gradient: {epochs: 1, learning_rate: 3e-4, samples: 3, flips: 1, cross_entropy_weight: 0}
 
 classify:
   images: {size: 256}
