@@ -23,7 +23,6 @@ spec:
       rayStartParams: {num-cpus: "0"}
       template:
         spec:
-          restartPolicy: Never # as version 2 of the autoscaler requires
           containers:
             - name: head
               image: &image YOUR-IMAGE
@@ -40,7 +39,6 @@ spec:
         rayStartParams: {}
         template:
           spec:
-            restartPolicy: Never
             containers:
               - name: worker
                 image: *image

@@ -233,7 +233,7 @@ def test_what_would_be_ignored_is_refused(few):
             (lambda: algorithm.compute_single_action({}), "forward_inference"),
             (lambda: algorithm.get_module("other"), "default_policy"),
             (lambda: algorithm.learner_group.update(episodes=[]), "training_step"),
-            (lambda: algorithm.save_to_path("s3://bucket/run"), "not a local folder"),
+            (lambda: algorithm.save_to_path("s9://bucket/run"), "no object store"),
         ):
             with pytest.raises(UserError, match=advice):
                 call()

@@ -24,7 +24,8 @@ def pretrained(kind: str, name: str, **options: Any) -> Any:
     if kind.startswith("AutoModel"):
         options["use_kernels"] = False  # On a GPU it would fetch code from the hub, and fail on a node that is offline.
     try:
-        return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False, **options)
+        with torch.random.fork_rng(devices=[]):  # How much it draws depends on the machine.
+            return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False, **options)
     except Exception as error:
         raise UserError(f"'{name}' cannot be loaded from a folder or from the hub: {first_line(error)}") from None
 
