@@ -8,7 +8,8 @@ import os
 import shlex
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from itertools import takewhile
 from unittest.mock import patch
 
 import psutil
@@ -62,25 +63,32 @@ def impatient_replan(recipe, planned):
     return replan(recipe, planned).model_copy(update={"wait_seconds": 2})
 
 
+def own_workers(**variables):
+    """An environment for a node. Forked workers would be the children of another process, and outlive it."""
+    paths = {"PYTHONPATH": ROOT / "tests", "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "PYTHONUNBUFFERED": 1}
+    return {name: str(value) for name, value in (os.environ | paths | variables).items() if name != "WARM_START"}
+
+
+def kill(pids):
+    """With all that they started."""
+    parents = [psutil.Process(pid) for pid in pids if psutil.pid_exists(pid)]
+    for each in [*parents, *(child for parent in parents for child in parent.children(recursive=True))]:
+        with suppress(psutil.NoSuchProcess):
+            each.kill()
+
+
 @contextmanager
-def node(*arguments, **variables):
-    """`ray start`. It ends as in a power cut, with all the processes that it started."""
-    command = [BIN / "ray", "start", "--block", "--disable-usage-stats", *map(str, arguments)]
-    ports = ["--dashboard-agent-listen-port", str(free_ports(1)[0])]
-    # Forked workers would be the children of another process, and outlive their node.
-    environment = {name: value for name, value in os.environ.items() if name != "WARM_START"}
-    environment |= {"PYTHONPATH": str(ROOT / "tests"), "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-    environment |= {name: str(value) for name, value in variables.items()}
-    options = {"env": environment, "stdout": subprocess.PIPE, "text": True}
+def head_node(*arguments, **variables):
+    command = [BIN / "ray", "start", "--head", "--block", "--disable-usage-stats", *map(str, arguments)]
+    options = {"env": own_workers(**variables), "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     # Ray signals its whole process group when a node dies.
-    with subprocess.Popen([*command, *ports], start_new_session=True, **options) as process:
+    with subprocess.Popen(command, start_new_session=True, **options) as process:
         try:
-            assert any("Ray runtime started" in line for line in process.stdout)
+            said = "".join(takewhile(lambda line: "block forever" not in line, process.stdout))
+            assert "Ray runtime started" in said, said
             yield
         finally:
-            for each in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
-                with suppress(psutil.NoSuchProcess):
-                    each.kill()
+            kill([process.pid])
 
 
 @pytest.mark.slow
@@ -118,27 +126,33 @@ def test_workers_that_are_scaled_to_zero_are_asked_for(few, tmp_path, version, g
         variables |= ids | {"RAY_enable_autoscaler_v2": 1}
     if not gpus:
         monkeypatch.setattr(supply, "IDLE_SECONDS", 5)
-    head = ("--head", "--port", port, "--num-cpus=1", "--num-gpus=0", "--include-dashboard=false")
-    with node(*head, "--autoscaling-config", file, **variables):
+    head = ("--port", port, "--num-cpus=1", "--num-gpus=0", "--include-dashboard=false")
+    with head_node(*head, "--autoscaling-config", file, **variables):
         settings = QUICK["classify"] | {"hardware.autoscaling": version == 1, "priors.epochs": 0, "td.epochs": 1}
         thoraxrl.train("classify", few, out=tmp_path / "run", set=settings, address=address, learners=1 + gpus)
     recipe = RunFolder(tmp_path / "run").read_recipe()
     assert (recipe.seed, recipe.hardware.gpus_per_learner) == (gpus, gpus or None)
 
 
-class TwoNodes(ExitStack):
-    """Each has a disk of its own, and neither has the data."""
+@contextmanager
+def two_nodes(folder):
+    """Each has a disk of its own, and neither has the data. They end as in a power cut."""
+    nodes, disks, port = Cluster(shutdown_at_exit=False), [folder / "head", folder / "worker"], free_ports(1)[0]
+    try:
+        for disk, role in zip(disks, ({"include_dashboard": True, "dashboard_port": port}, {}), strict=True):
+            with patch.dict(os.environ, own_workers(THORAXRL_CACHE=disk), clear=True):
+                nodes.add_node(num_cpus=1, dashboard_agent_listen_port=free_ports(1)[0], **role)
+        yield Jobs(f"http://127.0.0.1:{port}", disks)
+    finally:
+        kill(each.process.pid for node in nodes.list_all_nodes() for own in node.all_processes.values() for each in own)
+        nodes.shutdown()
 
-    def __init__(self, folder):
-        super().__init__()
-        port, jobs = free_ports(2)
-        self.disks, self._jobs = [folder / "head", folder / "worker"], f"http://127.0.0.1:{jobs}"
-        head, worker = ("--head", "--port", port, "--dashboard-port", jobs), ("--address", f"127.0.0.1:{port}")
-        for disk, role in zip(self.disks, (head, worker), strict=True):
-            self.enter_context(node(*role, "--num-cpus=1", THORAXRL_CACHE=disk))
+
+class Jobs:
+    def __init__(self, address, disks):
+        self._client, self.disks = JobSubmissionClient(address), disks
 
     def submit(self, *arguments):
-        self._client = JobSubmissionClient(self._jobs)
         self._job = self._client.submit_job(entrypoint=shlex.join(["thoraxrl", *arguments]))
 
     def log(self):
@@ -163,12 +177,12 @@ def test_jobs_on_nodes_that_share_only_a_bucket_outlive_their_head_and_an_outage
         flags = ["--preset=tiny", "--learners=2", "--resume", *as_flags(settings)]
         return "train", "classify", data, "--out", f"s3://xray/cloud/{name}", *flags
 
-    with TwoNodes(tmp_path / "first") as cluster:
+    with two_nodes(tmp_path / "first") as cluster:
         cluster.submit(*job("killed"))
         cluster.until(lambda: "model/model.json" in s3.names("cloud/killed"))
     assert len(history(s3.get("cloud/killed", tmp_path / "at-death"))) < 9
 
-    with TwoNodes(tmp_path / "second") as cluster:
+    with two_nodes(tmp_path / "second") as cluster:
         cluster.submit(*job("killed"))
         cluster.until(lambda: "Resuming after update" in cluster.log())
         s3.is_down = True
