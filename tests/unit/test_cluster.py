@@ -6,10 +6,12 @@ from unittest.mock import Mock, patch
 
 import jsonschema
 import pytest
+import torch
 import yaml
 from ray.train.torch.config import TorchConfig
 from support import ROOT, quick_recipe
 
+from thoraxrl.agents.compute import Compute
 from thoraxrl.policies.distributed import start_up
 from thoraxrl.recipes.settings import HardwareSettings
 from thoraxrl.runs.preflight import node_problem, plan_learners
@@ -44,6 +46,13 @@ def test_only_learners_with_a_cuda_device_each_meet_through_nccl(share, has_cuda
     with patch.object(TorchConfig().backend_cls, "on_start") as meet:
         start_up._Backend().on_start(learners, start_up._BackendConfig())
     assert meet.call_args.args[1].backend == backend
+
+
+def test_learners_on_unlike_devices_agree_on_a_precision():
+    a100, t4 = (Compute(torch.device("cuda"), dtype) for dtype in (torch.bfloat16, torch.float16))
+    cpu = Compute(torch.device("cpu"), torch.bfloat16)
+    for learners, agreed in (([a100, t4], torch.float16), ([t4, cpu], torch.float32), ([a100, cpu], torch.bfloat16)):
+        assert [each.in_step_with(learners).dtype for each in learners] == [agreed] * 2
 
 
 def test_a_node_says_what_it_lacks(few, tmp_path):

@@ -1,7 +1,7 @@
 """Where the networks run, and in what precision."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
@@ -27,6 +27,14 @@ class Compute:
         if (chosen := torch.device(device)).type == "cuda":
             require_usable_gpu(chosen)
         return cls(chosen, _native_type(chosen) if precision == "auto" else getattr(torch, precision))
+
+    def in_step_with(self, learners: Sequence[Compute]) -> Compute:
+        """One type for all of them. A gradient that is scaled for float16 cannot be added to one that is not."""
+        if len({each.dtype for each in learners}) == 1:
+            return self
+        return Compute(
+            self.device, torch.float16 if all(each.device.type == "cuda" for each in learners) else torch.float32
+        )
 
     def autocast(self) -> torch.autocast:
         """Never nest one around both a pass without gradients and one with: they would share cast weights."""

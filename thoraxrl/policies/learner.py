@@ -50,6 +50,10 @@ class RolloutLearner(WithoutDdp, TorchLearner):
         stays_on_cpu = hardware.gpus_per_learner == 0 or (is_remote and not on_gpu and hardware.device == "auto")
         device: Any = "cpu" if stays_on_cpu else get_device(self.config, 1) if on_gpu else hardware.device
         self.compute = Compute.choose(device, hardware.precision)
+        if self.config.num_learners > 1:
+            computes: list[Any] = [None] * self.config.num_learners
+            distributed.all_gather_object(computes, self.compute)
+            self.compute = self.compute.in_step_with(computes)
         super().build()
         self.policy.compute = self.compute
         self._micro_batches: dict[str, int] = {}

@@ -27,6 +27,7 @@ from thoraxrl.stores.store import Store
 from thoraxrl.tasks.task import task_of
 
 CPU_SHARES = (8, 4, 2, 1, 0.5, 0.25)
+RUNS_ON_A_GROWING_CLUSTER = 4  # It adds nodes only for what is asked of it.
 USE_A_STORE = "Where nodes share no disk, give a URI such as s3://bucket/folder."
 
 
@@ -88,7 +89,7 @@ def plan_learners(hardware: HardwareSettings, nodes: Sequence[Resources], at_onc
 
 def runs_at_once(hardware: HardwareSettings) -> int:
     room = sum(_room(node, hardware.cpus_per_learner, hardware.gpus_per_learner) for node in live_nodes())
-    return max(1, room // hardware.learners)
+    return max(RUNS_ON_A_GROWING_CLUSTER if hardware.autoscaling else 1, room // hardware.learners)
 
 
 def _room(node: Resources, cpus: float | None, gpus: float | None) -> int:
