@@ -22,7 +22,7 @@ WRITER = SMALL_BACKBONE | {
     "cross_entropy.epochs": 1,
     "policy_gradient": {"epochs": 1, "samples": 2},
 }
-CLASSIFIER = SMALL_BACKBONE | {"classifier": NETWORK | {"layers": 1}, "td.epochs": 1, "augment.kind": "none"}
+CLASSIFIER = SMALL_BACKBONE | {"classifier": NETWORK | {"layers": 1}, "td.epochs": 1}
 DRAWN = ("Cardiomegaly", "Pleural Effusion", "Lung Lesion", "Pneumothorax")
 
 
@@ -117,11 +117,12 @@ def trained_classifier(data, out, env=None, **changes):
     return thoraxrl.train("classify", data, out=out, preset="cpu", env=env, set=CLASSIFIER | changes)["validation"]
 
 
-def test_the_classifier_learns_the_same_when_training_shows_no_label(many, tmp_path):
-    as_shipped = {"backbone.frozen": False, "augment.kind": "jitter"}
-    scores = trained_classifier(many, tmp_path / "shown", **as_shipped)
+@pytest.mark.parametrize("frozen", [True, False])
+def test_the_classifier_learns_the_same_when_training_shows_no_label(many, tmp_path, frozen):
+    changes = {"backbone.frozen": frozen}
+    scores = trained_classifier(many, tmp_path / "shown", **changes)
     assert scores["mean_auc"] == scores["q_mean_auc"] > 0.85
-    assert trained_classifier(many, tmp_path / "hidden", "stand_ins:NoTrainingLabels", **as_shipped) == scores
+    assert trained_classifier(many, tmp_path / "hidden", "stand_ins:NoTrainingLabels", **changes) == scores
     gain = thoraxrl.evaluate(tmp_path / "shown")["rl_gain"]["mean_auc"]
     assert gain["before"] < 0.7
     assert gain["interval"][0] > 0.1

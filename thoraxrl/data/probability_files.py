@@ -47,7 +47,8 @@ def read_scored_labels(predictions: Path, references: Path) -> ScoredLabels:
     targets = {name: _targets(truth, rows, name) for name in columns if not name.endswith(TRUE_SUFFIX)}
     if not (names := [name for name, own in targets.items() if own is not None]):
         raise UserError(f"{predictions} has no column `report`, and none that is named as a label of {references}.")
-    probabilities = [[_probability(ours, answers[id], ours.position(name) or 0) for name in names] for id in ids]
+    positions = [ours.position(name) or 0 for name in names]
+    probabilities = [[_probability(ours, answers[id], at) for at in positions] for id in ids]
     cells = [dict(zip(truth.header, row.cells, strict=True)) | {"study": id} for id, row in zip(ids, rows, strict=True)]
     unscored = [name for name in targets if name not in names]
     return ScoredLabels(names, np.array(probabilities), np.array([targets[name] for name in names]).T, cells, unscored)

@@ -1,5 +1,5 @@
 # For two cores and a few thousand studies. docs/results.md says how they were found.
-# The writer's backbone_factor matters only where backbone.frozen is turned off.
+# backbone_factor, trained_share and fine_tune_size matter only where backbone.frozen is turned off.
 report:
   select_by: text_score
   select_from: last_stage
@@ -25,11 +25,11 @@ report/language_model:
 
 classify:
   images: {size: 256}
-  augment: {kind: jitter}
   backbone:
-    {name: densenet121.ra_in1k, trained_share: 0.7, fine_tune_size: 128, drop_stages: 1, grid: 8, standardise: true}
-  classifier: {feed_forward: 256, dropout: 0.3, probe_share: 0.6, q_logits: true}
+    {name: densenet121.ra_in1k, frozen: true, trained_share: 0.7, fine_tune_size: 128, drop_stages: 1, grid: 8,
+     standardise: true}
+  classifier: {feed_forward: 256, dropout: 0.3, probe_share: 0.7, q_logits: true}
   priors: {epochs: 0, batch_size: 32, learning_rate: 3e-4, backbone_factor: 0}
   td:
-    {epochs: 5, batch_size: 24, learning_rate: 7e-4, backbone_factor: 0.4, supervised_weight: null, discount: 0,
-     exploration: per_label, replay_ratio: 0}
+    {epochs: 3, batch_size: 24, learning_rate: 7e-4, backbone_factor: 0.4, supervised_weight: null, discount: 0,
+     exploration: per_label, replay_ratio: 0.25}
