@@ -34,6 +34,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="a data set with reports")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--seconds", type=float, default=4, help="repeat each timing for at least this long")
+    parser.add_argument("--precision", choices=("auto", "float32", "bfloat16"), default="auto", help="for both sides")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - COMPARISONS.keys():
         parser.error(f"unknown benchmarks: {', '.join(unknown)}")
@@ -42,28 +43,24 @@ def main() -> None:
         parser.error(f"the reward's baseline needs WordNet in {WORDNET}: apt-get install wordnet-base")
 
     with tempfile.TemporaryDirectory() as scratch:
-        setting = Setting(Path(scratch), arguments.threads, arguments.seconds)
+        setting = Setting(Path(scratch), arguments.threads, arguments.seconds, arguments.precision)
         write_workload(arguments.data, setting.data)
-        timed = cache(lambda contender, precision="auto": measure_apart(contender, setting, precision))
+        timed = cache(lambda contender: measure_apart(contender, setting))
         ratios, table = {}, sys.stderr if arguments.json else sys.stdout
         for name in arguments.names or COMPARISONS:
             ours, baseline = map(timed, COMPARISONS[name])
             ratios[name] = round(baseline.seconds / ours.seconds, 2)
             notes = [f"{ours.seconds:.4g} s against {baseline.seconds:.4g} s"]
             if ours.operations and not arguments.json:
-                equal = timed(COMPARISONS[name][0], "float32")
-                notes += _network_notes(ours, baseline, equal, timed(matrix_product_rate))
-            if COMPARISONS[name][1].__name__.startswith("plain") and name.startswith("report") and not arguments.json:
-                notes.append(f"baseline {baseline.seconds / timed(writer.bare_backbone).seconds:.2f} bare passes")
+                notes += _network_notes(ours, baseline, timed(matrix_product_rate))
             print(f"{name}: {ratios[name]}x; {'; '.join(notes)}", file=table, flush=True)
     if arguments.json:
         print(json.dumps(ratios))
 
 
-def _network_notes(ours: Measured, baseline: Measured, equal: Measured, product: Measured) -> list[str]:
+def _network_notes(ours: Measured, baseline: Measured, product: Measured) -> list[str]:
     rate = product.operations / product.seconds
     return [
-        f"{baseline.seconds / equal.seconds:.2f}x in float32",
         f"{ours.operations / ours.seconds / rate:.0%} of the matrix-product rate ({rate / 1e9:.0f} GFLOPS)",
         f"peak {ours.peak_bytes / 1e9:.2f} GB against {baseline.peak_bytes / 1e9:.2f} GB",
         f"{ours.overhead:.1%} in RLlib and the environments",

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.measure import Job, Setting
-from benchmarks.workload import LABELS, algorithm_for, training_job
+from benchmarks.workload import LABELS, algorithm_for, training_job, updates
 
 IMAGES, BACKBONE = 32, "resnet50"
 
@@ -24,13 +24,7 @@ def our_step(setting: Setting) -> Job:
 
 def plain_step(setting: Setting) -> Job:
     device, size = setting.compute.device, _size(setting)
-    model = timm.create_model(BACKBONE, num_classes=LABELS).to(device)
-    optimiser = torch.optim.AdamW(model.parameters(), 1e-4)
-    pixels, targets = torch.randn(IMAGES, 3, size, size, device=device), torch.eye(IMAGES, LABELS, device=device)
-
-    def step() -> None:
-        optimiser.zero_grad()
-        F.binary_cross_entropy_with_logits(model(pixels), targets).backward()
-        optimiser.step()
-
-    return Job(step)
+    model = timm.create_model(BACKBONE, num_classes=LABELS).to(device, memory_format=torch.channels_last)
+    pixels = torch.randn(IMAGES, 3, size, size, device=device).contiguous(memory_format=torch.channels_last)
+    targets = torch.eye(IMAGES, LABELS, device=device)
+    return updates(setting, model, lambda: F.binary_cross_entropy_with_logits(model(pixels), targets))

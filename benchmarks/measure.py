@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -73,9 +73,9 @@ class Measured:
     overhead: float
 
 
-def measure_apart(contender: Callable[[Setting], Job], setting: Setting, precision: str) -> Measured:
+def measure_apart(contender: Callable[[Setting], Job], setting: Setting) -> Measured:
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        return pool.submit(_measure, contender, replace(setting, precision=precision)).result()
+        return pool.submit(_measure, contender, setting).result()
 
 
 def _measure(contender: Callable[[Setting], Job], setting: Setting) -> Measured:
@@ -99,7 +99,7 @@ def _measure(contender: Callable[[Setting], Job], setting: Setting) -> Measured:
         )
         overhead = job.overhead.seconds / sum(times)
         with FlopCounterMode(display=False) as counter:
-            if job.count_operations and setting.precision == "auto":
+            if job.count_operations:
                 job.run()
     return Measured(median(times), peak, counter.get_total_flops(), overhead)
 

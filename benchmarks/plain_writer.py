@@ -80,7 +80,7 @@ class PlainWriter:
         return writer.output(writer.decoder_norm(x))
 
     def next_log_probabilities(self, patches, reports):
-        scores = self.logits(patches, reports)[:, -1]
+        scores = self.logits(patches, reports)[:, -1].float()
         return scores.index_fill(1, torch.tensor([UNKNOWN], device=scores.device), -torch.inf).log_softmax(-1)
 
     def decode(self, patches, noise):

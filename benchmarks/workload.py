@@ -2,10 +2,13 @@
 
 import json
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from benchmarks.measure import Job, Setting
 from thoraxrl.data.phantoms import write_phantoms
@@ -70,3 +73,17 @@ def training_job(algorithm: RecipeAlgorithm) -> Job:
     job.overhead.watch(learner, "update", sign=-1)
     job.overhead.watch(learner.envs, "reset", "step", "play", "observed")
     return job
+
+
+def updates(setting: Setting, network: Any, loss: Callable[..., Any], warm_up: tuple[int, ...] = ()) -> Job:
+    """A baseline's training step, with our precision and our fused optimiser. `warm_up` goes to the first `loss`."""
+    optimiser = torch.optim.AdamW(network.parameters(), 5e-5, fused=True)
+
+    def step(*arguments: int) -> None:
+        optimiser.zero_grad()
+        with setting.compute.autocast():
+            value = loss(*arguments)
+        value.backward()
+        optimiser.step()
+
+    return Job(step, warm_up=lambda: step(*warm_up))

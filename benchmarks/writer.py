@@ -3,11 +3,9 @@
 No contender may stop early, so each writes the same number of tokens.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import timm
 import torch
 import torch.nn.functional as F
 import transformers
@@ -15,7 +13,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from benchmarks.measure import Job, Setting
 from benchmarks.plain_writer import PlainWriter
-from benchmarks.workload import algorithm_for, learner_of, training_job
+from benchmarks.workload import algorithm_for, learner_of, training_job, updates
 from thoraxrl.agents.writer.base import build_writer
 from thoraxrl.agents.writer.decoding import GREEDY
 from thoraxrl.data.vocabulary import END
@@ -23,7 +21,7 @@ from thoraxrl.envs.batch import EnvBatch, Key
 from thoraxrl.recipes.report import ReportRecipe
 from thoraxrl.tasks.report.task import ReportTask
 
-STUDIES, TOKENS, BEAMS, RATE = 10, 40, 3, 5e-5
+STUDIES, TOKENS, BEAMS = 10, 40, 3
 NEVER = -1e4
 WORK = {
     "text.max_tokens": TOKENS,
@@ -77,41 +75,31 @@ class Baseline:
         return network
 
 
-def _updates(network: torch.nn.Module, loss: Callable[[int], torch.Tensor]) -> Job:
-    optimiser = torch.optim.Adam(network.parameters(), RATE)
-
-    def step(tokens: int = TOKENS) -> None:
-        optimiser.zero_grad()
-        loss(tokens).backward()
-        optimiser.step()
-
-    return Job(step, warm_up=lambda: step(2))
-
-
 def plain_rl_step(setting: Setting) -> Job:
     work = Baseline(setting)
     network, random = work.plain_network().eval(), np.random.default_rng(0)
 
-    def loss(tokens: int) -> torch.Tensor:
+    def loss(tokens: int = TOKENS) -> torch.Tensor:
         plain = PlainWriter(network)
         with torch.no_grad():
             greedy, _ = plain.decode(plain.encode(work.pixels), np.full((STUDIES, tokens), GREEDY))
+        torch.clear_autocast_cache()  # The weights that were cast just now carry no gradient.
         sampled, log_probabilities = plain.decode(plain.encode(work.pixels), random.random((STUDIES, tokens)))
         return -((work.advantages(sampled, greedy) if tokens == TOKENS else 1e-3) * log_probabilities).mean()
 
-    return _updates(network, loss)
+    return updates(setting, network, loss, warm_up=(2,))
 
 
 def plain_ce_step(setting: Setting) -> Job:
     work = Baseline(setting)
     network = work.plain_network().train()
 
-    def loss(_: int) -> torch.Tensor:
+    def loss() -> torch.Tensor:
         plain = PlainWriter(network)
         logits = plain.logits(plain.encode(work.pixels), work.targets[:, :-1].clamp(min=END))
         return F.cross_entropy(logits.flatten(0, 1), work.targets.flatten(), ignore_index=-1)
 
-    return _updates(network, loss)
+    return updates(setting, network, loss)
 
 
 def plain_beam(setting: Setting) -> Job:
@@ -120,15 +108,10 @@ def plain_beam(setting: Setting) -> Job:
 
     @torch.no_grad()
     def search(tokens: int = TOKENS) -> None:
-        plain.beam_search(plain.encode(work.pixels), BEAMS, 0, tokens)
+        with setting.compute.autocast():
+            plain.beam_search(plain.encode(work.pixels), BEAMS, 0, tokens)
 
     return Job(search, warm_up=lambda: search(2))
-
-
-def bare_backbone(setting: Setting) -> Job:
-    model = timm.create_model("swin_tiny_patch4_window7_224", num_classes=0).to(setting.compute.device)
-    pixels = torch.randn(2 * STUDIES, 3, 224, 224, device=setting.compute.device)
-    return Job(lambda: model(pixels).mean().backward())
 
 
 class Transformers(Baseline):
@@ -162,16 +145,22 @@ class Transformers(Baseline):
 def transformers_rl_step(setting: Setting) -> Job:
     work = Transformers(setting)
 
-    def loss(_: int) -> torch.Tensor:
+    def loss() -> torch.Tensor:
         patches = work.encode()
         sampled, greedy = work.generate(patches, do_sample=True, top_k=0), work.generate(patches)
+        torch.clear_autocast_cache()
         logits = work.model(encoder_outputs=(patches,), decoder_input_ids=sampled[:, :-1]).logits
         nll = F.cross_entropy(logits.mT, sampled[:, 1:], reduction="none").sum(1)
         return (work.advantages(sampled[:, 1:].cpu(), greedy[:, 1:].cpu()) * nll).mean()
 
-    return _updates(work.model, loss)
+    return updates(setting, work.model, loss)
 
 
 def transformers_beam(setting: Setting) -> Job:
     work = Transformers(setting)
-    return Job(torch.no_grad()(lambda: work.generate(work.encode(), num_beams=BEAMS)))
+
+    def search() -> None:
+        with torch.no_grad(), setting.compute.autocast():
+            work.generate(work.encode(), num_beams=BEAMS)
+
+    return Job(search)
