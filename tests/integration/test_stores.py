@@ -110,7 +110,9 @@ def test_a_run_that_is_cut_off_at_any_write_resumes_to_the_same_weights(s3, few,
     for _ in range(4):
         with pytest.raises(Killed):
             train(few, "s3://xray/cut", OFTEN, resume=True)
+    s3.put(few / "annotation.json", "cut/logs/checkpoints/mine.json")
     train(few, "s3://xray/cut", OFTEN, resume=True)
+    assert "logs/checkpoints/mine.json" in s3.names("cut")
     assert "damaged" not in capsys.readouterr().err
     assert not differing(last_state(s3.get("cut", tmp_path / "copy")), last_state(runs["classify"]))
     assert len([name for name in s3.names("cut") if name.startswith("checkpoints/")]) == 2 * 3

@@ -16,7 +16,7 @@ from thoraxrl.agents.backbones.backbone import Backbone
 from thoraxrl.agents.compute import require_usable_gpu
 from thoraxrl.agents.settings import ModelSpec
 from thoraxrl.errors import UserError
-from thoraxrl.policies.distributed.nodes import Resources, cuda_gpus, has_real_gpu, live_nodes
+from thoraxrl.policies.distributed.nodes import WITHOUT_GPUS, Resources, cuda_gpus, has_real_gpu, live_nodes
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.recipes.settings import HardwareSettings
 from thoraxrl.runs.supply import can_grow, find_gpu_node
@@ -81,7 +81,7 @@ def plan_learners(hardware: HardwareSettings, nodes: Sequence[Resources], at_onc
         raise UserError(
             f"The cluster can never hold {hardware.learners} learners of {cpus:g} CPUs and {gpus:g} GPUs each. "
             f"Its nodes have: {sizes or 'nothing'}. If it grows on demand, set hardware.autoscaling=true."
-            + " To do without GPUs, add --gpus-per-learner 0."
+            + WITHOUT_GPUS
             * bool(gpus)
         )
     return hardware.model_copy(update={"cpus_per_learner": cpus, "gpus_per_learner": gpus})

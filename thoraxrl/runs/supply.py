@@ -8,7 +8,7 @@ from ray.util.placement_group import placement_group, remove_placement_group
 
 from thoraxrl.errors import TrainingError
 from thoraxrl.policies import ray_internals
-from thoraxrl.policies.distributed.nodes import cuda_gpus, live_nodes
+from thoraxrl.policies.distributed.nodes import WITHOUT_GPUS, cuda_gpus, live_nodes
 from thoraxrl.progress import say
 from thoraxrl.recipes.settings import HardwareSettings
 from thoraxrl.runs.cluster import cluster_address, connected
@@ -44,8 +44,8 @@ def find_gpu_node(hardware: HardwareSettings) -> bool:
                 return False
             if time.monotonic() - started > hardware.wait_seconds:
                 raise TrainingError(
-                    f"No GPU node came in {hardware.wait_seconds:g} s. To wait longer, raise hardware.wait_seconds. "
-                    "To do without GPUs, add --gpus-per-learner 0."
+                    f"No GPU node came in {hardware.wait_seconds:g} s. To wait longer, raise hardware.wait_seconds."
+                    + WITHOUT_GPUS
                 )
     finally:
         remove_placement_group(request)

@@ -18,7 +18,7 @@ from thoraxrl.stores.mirror import fetched
 from thoraxrl.stores.places import Uri, parse_place
 
 SPLIT_COLUMNS = ("id", "patient", "split")
-MANIFEST = "manifest.json"
+MANIFEST, NUMBER = "manifest.json", "[0-9]" * 8
 MODEL_FILES = r"(model/)?(model\.json|(model|fingerprints)\.safetensors)|config\.yaml|splits\.csv"
 SCORED_FILES = rf"{MODEL_FILES}|before_rl/.*|history\.jsonl"
 
@@ -52,11 +52,12 @@ class RunFolder(OutputFolder):
 
     def unfinished(self) -> list[Path]:
         """A store has no rename, so there a checkpoint is unfinished until it has its manifest."""
-        checkpoints = self.path.glob("**/checkpoints/*") if self.uri else self.checkpoints.glob(f"{UNFINISHED}*")
-        return [*super().unfinished(), *(each for each in checkpoints if not (self.uri and (each / MANIFEST).exists()))]
+        numbered = self.path.glob(f"**/checkpoints/{NUMBER}") if self.uri else ()
+        unsealed = (each for each in numbered if not (each / MANIFEST).exists())
+        return [*super().unfinished(), *self.checkpoints.glob(f"{UNFINISHED}*"), *unsealed]
 
     def checkpoints_newest_first(self) -> list[Path]:
-        return sorted(self.checkpoints.glob("[0-9]" * 8), reverse=True)
+        return sorted(self.checkpoints.glob(NUMBER), reverse=True)
 
     def read_recipe(self) -> Recipe:
         if not self.config.is_file():

@@ -6,6 +6,7 @@ import ray
 
 Resources = dict[str, float]
 
+WITHOUT_GPUS = " To do without GPUs, add --gpus-per-learner 0."
 ACCELERATOR = "accelerator_type:"
 # Ray counts Apple's and Intel's as GPUs too. PyTorch runs AMD's as CUDA devices.
 NOT_CUDA = re.compile(rf"{ACCELERATOR}(M\d\b|Apple|Intel)")

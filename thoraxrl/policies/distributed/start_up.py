@@ -18,6 +18,7 @@ from torch import distributed
 
 from thoraxrl.errors import TrainingError
 from thoraxrl.policies.distributed.group import FailFastLearnerGroup, require_cluster
+from thoraxrl.policies.distributed.nodes import WITHOUT_GPUS
 from thoraxrl.policies.ray_internals import DEPRECATION_LOGGER, learner_backend
 
 FALSE_ALARMS = ("RLModule(config=[RLModuleConfig object])", "Install gputil", "Trainable.setup took")
@@ -51,9 +52,7 @@ def _reserve(config: Any, wait_seconds: float) -> Any:
         remove_placement_group(room)
         raise TrainingError(
             f"After {wait_seconds:g} s the cluster still had no room for {config.num_learners} learners of {share}. "
-            "To wait longer, raise hardware.wait_seconds."
-            + " To do without GPUs, add --gpus-per-learner 0."
-            * bool(share["GPU"])
+            "To wait longer, raise hardware.wait_seconds." + WITHOUT_GPUS * bool(share["GPU"])
         )
     return room
 
