@@ -34,6 +34,7 @@ CASES = {
         "report",
         {"policy_gradient": {"algorithm": "grpo", "num_iterations": 2, "top_p": 0.9}, "writer.name": "language_model"},
     ),
+    "guided": ("report", {"guide": None, "policy_gradient.epochs": 0}),
     "priors, replay": ("classify", {"augment": {"kind": "jitter", "flip": True}}),
     "probe": (
         "classify",
@@ -51,7 +52,9 @@ def train(task, data, out, changes, **more):
 
 
 @pytest.mark.parametrize(("task", "changes"), CASES.values(), ids=CASES)
-def test_the_gpu_trains_scores_and_predicts_as_the_cpu_does(few, tmp_path, task, changes, capsys):
+def test_the_gpu_trains_scores_and_predicts_as_the_cpu_does(few, runs, tmp_path, task, changes, capsys):
+    if "guide" in changes:
+        changes = changes | {"guide": str(runs["classify"])}
     if changes.get("writer.name") == "language_model":
         changes = changes | {"writer.options.model": pretrained.language_model(tmp_path / "model")}
     image, approx = next(few.glob("images/*frontal.png")), partial(pytest.approx, rel=0.01, abs=1e-4)
