@@ -9,16 +9,19 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import classifier, data, reward, writer
-from benchmarks.measure import Measured, Setting, matrix_product_rate, measure_apart
+from benchmarks import classifier, data, grpo, reward, search, transformers_writer, writer
+from benchmarks.measure import Measured, Setting, matrix_product_rate, measure_in_turns
 from benchmarks.nltk_wordnet import WORDNET
 from benchmarks.workload import DEFAULT_DATA, write_workload
 
 COMPARISONS = {
+    "report_rl_step_vs_transformers": (transformers_writer.our_rl_step, transformers_writer.rl_step),
+    "report_group_step_vs_transformers": (transformers_writer.our_group_step, transformers_writer.group_step),
+    "report_beam_vs_transformers": (transformers_writer.our_beam, transformers_writer.beam),
+    "grpo_step_vs_trl": (grpo.our_step, grpo.trl_step),
+    "search_vs_separate_runs": (search.our_search, search.separate_runs),
     "report_rl_step": (writer.our_rl_step, writer.plain_rl_step),
-    "report_rl_step_vs_transformers": (writer.our_rl_step, writer.transformers_rl_step),
     "report_beam": (writer.our_beam, writer.plain_beam),
-    "report_beam_vs_transformers": (writer.our_beam, writer.transformers_beam),
     "report_ce_step": (writer.our_ce_step, writer.plain_ce_step),
     "classify_step": (classifier.our_step, classifier.plain_step),
     "reward": (reward.ours, reward.nltk_and_rouge_score),
@@ -45,14 +48,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         setting = Setting(Path(scratch), arguments.threads, arguments.seconds, arguments.precision)
         write_workload(arguments.data, setting.data)
-        timed = cache(lambda contender: measure_apart(contender, setting))
+        product = cache(lambda: measure_in_turns([matrix_product_rate], setting)[0])
         ratios, table = {}, sys.stderr if arguments.json else sys.stdout
         for name in arguments.names or COMPARISONS:
-            ours, baseline = map(timed, COMPARISONS[name])
+            ours, baseline = measure_in_turns(COMPARISONS[name], setting)
             ratios[name] = round(baseline.seconds / ours.seconds, 2)
             notes = [f"{ours.seconds:.4g} s against {baseline.seconds:.4g} s"]
             if ours.operations and not arguments.json:
-                notes += _network_notes(ours, baseline, timed(matrix_product_rate))
+                notes += _network_notes(ours, baseline, product())
             print(f"{name}: {ratios[name]}x; {'; '.join(notes)}", file=table, flush=True)
     if arguments.json:
         print(json.dumps(ratios))

@@ -1,13 +1,13 @@
-"""Timing one contender, in a process of its own so that its peak memory is its own."""
+"""Timing contenders, each in a process of its own so that its peak memory is its own."""
 
 import multiprocessing
 import os
 import resource
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stdout
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -18,7 +18,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from thoraxrl.agents.compute import Compute
 
-LONG_SECONDS = 15
+LONG = 30  # seconds
 
 
 @dataclass(frozen=True)
@@ -73,35 +73,53 @@ class Measured:
     overhead: float
 
 
-def measure_apart(contender: Callable[[Setting], Job], setting: Setting) -> Measured:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        return pool.submit(_measure, contender, setting).result()
+Contender = Callable[[Setting], Job]
 
 
-def _measure(contender: Callable[[Setting], Job], setting: Setting) -> Measured:
-    """The median of three runs or more, or of fewer that are long, after one to warm up."""
-    os.environ["THORAXRL_CACHE"] = str(setting.scratch / "cache")
-    torch.set_num_threads(setting.threads)
-    torch.manual_seed(0)
-    on_gpu = setting.compute.device.type == "cuda"
-    with redirect_stdout(sys.stderr):
-        job = contender(setting)
-        (job.warm_up or job.run)()
-        times, job.overhead.seconds = [], 0
-        while sum(times) < setting.seconds or (len(times) < 3 and sum(times) < LONG_SECONDS):
-            started = time.perf_counter()
-            job.run()
-            if on_gpu:
-                torch.cuda.synchronize()
-            times.append(time.perf_counter() - started)
-        peak = (
-            torch.cuda.max_memory_allocated() if on_gpu else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        )
-        overhead = job.overhead.seconds / sum(times)
+def measure_in_turns(contenders: Sequence[Contender], setting: Setting) -> list[Measured]:
+    """Medians of three runs or more, or of fewer that are long. They take turns, so a busy spell slows them all."""
+    with ExitStack() as stack:
+        pools = [stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("fork"))) for _ in contenders]
+        for pool, contender in zip(pools, contenders, strict=True):
+            pool.submit(_Timer.start, contender, setting).result()
+        rounds: list[list[float]] = []
+        while not rounds or (spent := sum(map(max, rounds))) < setting.seconds or (not rounds[2:] and spent < LONG):
+            rounds.append([pool.submit(_Timer.run).result() for pool in pools])
+        return [pool.submit(_Timer.end, own).result() for pool, *own in zip(pools, *rounds, strict=True)]
+
+
+class _Timer:
+    """What a contender's process holds between its turns."""
+
+    job: Job
+    on_gpu: bool
+
+    @classmethod
+    def start(cls, contender: Contender, setting: Setting) -> None:
+        os.environ["THORAXRL_CACHE"], sys.stdout = str(setting.scratch / "cache"), sys.stderr
+        torch.set_num_threads(setting.threads)
+        torch.manual_seed(0)
+        cls.on_gpu = setting.compute.device.type == "cuda"  # It also gives both sides our settings for malloc.
+        cls.job = contender(setting)
+        (cls.job.warm_up or cls.job.run)()
+        cls.job.overhead.seconds = 0
+
+    @classmethod
+    def run(cls) -> float:
+        started = time.perf_counter()
+        cls.job.run()
+        if cls.on_gpu:
+            torch.cuda.synchronize()
+        return time.perf_counter() - started
+
+    @classmethod
+    def end(cls, times: list[float]) -> Measured:
+        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        peak, overhead = torch.cuda.max_memory_allocated() if cls.on_gpu else resident, cls.job.overhead.seconds
         with FlopCounterMode(display=False) as counter:
-            if job.count_operations:
-                job.run()
-    return Measured(median(times), peak, counter.get_total_flops(), overhead)
+            if cls.job.count_operations:
+                cls.job.run()
+        return Measured(median(times), peak, counter.get_total_flops(), overhead / sum(times))
 
 
 def matrix_product_rate(setting: Setting) -> Job:

@@ -65,10 +65,10 @@ def training_job(algorithm: RecipeAlgorithm) -> Job:
     """Overhead is all that a step does outside the learner's update, and the environments' time inside it."""
 
     def step() -> None:
-        algorithm.progress.batch %= len(algorithm.epoch_batches()) - 1
+        algorithm.progress.batch = min(algorithm.progress.batch, 1)  # Its features are cached after the warm-up.
         algorithm.training_step()
 
-    job, learner = Job(step, count_operations=True), learner_of(algorithm)
+    job, learner = Job(step, count_operations=True, warm_up=lambda: [step(), step()]), learner_of(algorithm)
     job.overhead.watch(algorithm, "training_step")
     job.overhead.watch(learner, "update", sign=-1)
     job.overhead.watch(learner.envs, "reset", "step", "play", "observed")

@@ -3,13 +3,13 @@
 No contender may stop early, so each writes the same number of tokens.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import timm
 import torch
 import torch.nn.functional as F
-import transformers
-from transformers.modeling_outputs import BaseModelOutput
 
 from benchmarks.measure import Job, Setting
 from benchmarks.plain_writer import PlainWriter
@@ -30,38 +30,42 @@ WORK = {
 }
 
 
-def _our_algorithm(setting: Setting, cross_entropy_epochs: int) -> Any:
-    algorithm = algorithm_for("report", setting, WORK | {"cross_entropy.epochs": cross_entropy_epochs})
-    learner_of(algorithm).network.output.bias.data[END] = NEVER
+def our_algorithm(setting: Setting, changes: Mapping[str, Any]) -> Any:
+    algorithm = algorithm_for("report", setting, {**WORK, "cross_entropy.epochs": 0, **changes})
+    learner_of(algorithm).network.never_written[END] = True
     return algorithm
 
 
-def our_rl_step(setting: Setting) -> Job:
-    return training_job(_our_algorithm(setting, 0))
+def our_rl_step(setting: Setting, changes: Mapping[str, Any] = {}) -> Job:
+    return training_job(our_algorithm(setting, changes))
 
 
 def our_ce_step(setting: Setting) -> Job:
-    return training_job(_our_algorithm(setting, 10))
+    return training_job(our_algorithm(setting, {"cross_entropy.epochs": 10}))
 
 
-def our_beam(setting: Setting) -> Job:
+def our_beam(setting: Setting, changes: Mapping[str, Any] = {}) -> Job:
     """What validation and `evaluate` run."""
-    algorithm = _our_algorithm(setting, 0)
+    algorithm = our_algorithm(setting, changes)
     learner, keys = learner_of(algorithm), algorithm.epoch_batches()[0]
     job = Job(lambda: learner.task.run_policy(learner.network, learner.envs, [keys], learner.compute), True)
     job.overhead.watch(learner.envs, "reset", "play", "observed")
     return job
 
 
+def as_colour(pixels: torch.Tensor) -> torch.Tensor:
+    return (pixels[:, None] / 127.5 - 1).expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+
+
 class Baseline:
     """A batch on the device, and our own fast reward, so that only the networks are compared."""
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting, studies: int = STUDIES) -> None:
         values = {"data": {"path": str(setting.data / "report")}, "text": {"max_tokens": TOKENS}}
         task = ReportTask(ReportRecipe.parse(values))
         self.envs, self.device = EnvBatch(task.env_maker("train")), setting.compute.device
         self.spec = task.model_spec(self.envs.env)
-        observations, infos = self.envs.reset([Key(seed) for seed in range(STUDIES)])
+        observations, infos = self.envs.reset([Key(seed) for seed in range(studies)])
         self.pixels = torch.from_numpy(np.stack([each["images"] for each in observations])).to(self.device)
         self.targets = torch.from_numpy(np.stack([info["target"] for info in infos])).to(self.device)
 
@@ -70,7 +74,14 @@ class Baseline:
         return torch.tensor(rewards[:, 0] - rewards[:, 1], dtype=torch.float32, device=self.device)
 
     def plain_network(self) -> Any:
-        network = build_writer(self.spec, load_pretrained=False).to(self.device)
+        """With timm's own Swin, and PyTorch's own linear layers."""
+        network = build_writer(self.spec, load_pretrained=False)
+        swin = timm.create_model(self.spec.backbone.name, num_classes=0).to(memory_format=torch.channels_last)
+        network.backbone.model = swin
+        network.backbone.extract = lambda pixels, _: swin.forward_features(as_colour(pixels))
+        for module in network.to(self.device).modules():
+            if isinstance(module, torch.nn.Linear):
+                module.__class__ = torch.nn.Linear
         network.output.bias.data[END] = NEVER
         return network
 
@@ -112,55 +123,3 @@ def plain_beam(setting: Setting) -> Job:
             plain.beam_search(plain.encode(work.pixels), BEAMS, 0, tokens)
 
     return Job(search, warm_up=lambda: search(2))
-
-
-class Transformers(Baseline):
-    """Its Swin-T encoder, and a cached BERT-style decoder of our width and depth."""
-
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
-        transformers.logging.set_verbosity_error()
-        ours = self.spec.writer
-        decoder = transformers.BertConfig(
-            vocab_size=len(self.spec.vocabulary),
-            hidden_size=ours.width,
-            num_hidden_layers=ours.decoder_layers,
-            num_attention_heads=ours.heads,
-            intermediate_size=ours.feed_forward,
-        )
-        both = transformers.VisionEncoderDecoderConfig.from_encoder_decoder_configs(transformers.SwinConfig(), decoder)
-        self.model = transformers.VisionEncoderDecoderModel(both).to(self.device).eval()
-
-    def encode(self) -> torch.Tensor:
-        pixels = (self.pixels.flatten(0, 1)[:, None] / 127.5 - 1).expand(-1, 3, -1, -1)
-        return self.model.encoder(pixels).last_hidden_state.unflatten(0, (STUDIES, -1)).flatten(1, 2)
-
-    def generate(self, patches: torch.Tensor, **options: Any) -> torch.Tensor:
-        encoded = BaseModelOutput(last_hidden_state=patches.detach())
-        return self.model.generate(
-            encoder_outputs=encoded, decoder_start_token_id=END, max_new_tokens=TOKENS, use_cache=True, **options
-        )
-
-
-def transformers_rl_step(setting: Setting) -> Job:
-    work = Transformers(setting)
-
-    def loss() -> torch.Tensor:
-        patches = work.encode()
-        sampled, greedy = work.generate(patches, do_sample=True, top_k=0), work.generate(patches)
-        torch.clear_autocast_cache()
-        logits = work.model(encoder_outputs=(patches,), decoder_input_ids=sampled[:, :-1]).logits
-        nll = F.cross_entropy(logits.mT, sampled[:, 1:], reduction="none").sum(1)
-        return (work.advantages(sampled[:, 1:].cpu(), greedy[:, 1:].cpu()) * nll).mean()
-
-    return updates(setting, work.model, loss)
-
-
-def transformers_beam(setting: Setting) -> Job:
-    work = Transformers(setting)
-
-    def search() -> None:
-        with torch.no_grad(), setting.compute.autocast():
-            work.generate(work.encode(), num_beams=BEAMS)
-
-    return Job(search)

@@ -7,9 +7,11 @@ import torch
 from support import quick_recipe
 
 from benchmarks.plain_writer import PlainWriter
+from thoraxrl.agents import hugging_face
 from thoraxrl.agents.backbones.backbone import Backbone
 from thoraxrl.agents.classifier.network import Classifier
 from thoraxrl.agents.compute import Compute
+from thoraxrl.agents.layers import linear
 from thoraxrl.agents.settings import ClassifierSpec, DecodingSettings, ModelSpec, WriterSpec
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer.base import Writer, build_writer
@@ -151,19 +153,57 @@ def test_the_classifier_ignores_padding_and_every_agent_has_a_say(views):
     assert all(weight.grad.any() for weight in classifier.team.priors.parameters())
 
 
-def test_our_swin_is_timms():
-    options = {"embed_dim": 16, "depths": [2, 2], "num_heads": [2, 4], "window_size": 4, "drop_path_rate": 0}
-    name = "swin_tiny_patch4_window7_224"
-    ours = Backbone(
-        ModelSpec.parse({"images": {"size": 64}, "backbone": {"name": name, "options": options}}), False
-    ).model
-    theirs, pixels = timm.create_model(name, img_size=64, num_classes=0, **options), torch.randn(3, 3, 64, 64)
-    for weight in ours.parameters():
-        weight.data.normal_(std=0.3)
+SWIN = {"embed_dim": 16, "depths": [2, 3], "num_heads": [2, 4], "window_size": 4, "drop_path_rate": 0}
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "options", "replaced"),
+    [
+        ("swin_tiny_patch4_window7_224", 64, SWIN | {"img_size": 64}, True),
+        ("swin_tiny_patch4_window7_224", 40, SWIN | {"img_size": 40}, False),  # Its windows need padding.
+        ("test_resnet", 64, {}, True),
+        ("resnet18", 32, {"channels": [8, 8, 16, 16]}, True),
+        ("densenet121", 32, {"growth_rate": 4, "block_config": [2, 2]}, True),
+    ],
+)
+def test_our_quicker_backbones_have_timms_features_and_gradients(monkeypatch, name, size, options, replaced):
+    monkeypatch.setattr("thoraxrl.agents.backbones.swin.NUMBERS_AT_ONCE_ON_CPU", 5000)
+    torch.manual_seed(0)
+    spec = ModelSpec.parse({"images": {"size": size}, "backbone": {"name": name, "options": options}})
+    ours = Backbone(spec, False).train().model.double()
+    theirs, pixels = timm.create_model(name, num_classes=0, **options).double().eval(), torch.randn(3, 3, size, size)
+    assert any(type(module).__module__.startswith("thoraxrl") for module in ours.modules()) == replaced
+    for key, weight in ours.state_dict().items():
+        if weight.is_floating_point():
+            weight.uniform_(0.5, 2) if key.endswith("running_var") else weight.normal_(std=0.3)
     theirs.load_state_dict(ours.state_dict())
+    pixels = pixels.double()
     outputs = [model.forward_features(pixels) for model in (ours, theirs)]
     torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
     gradients = [
         torch.autograd.grad(y.square().mean(), m.parameters()) for y, m in zip(outputs, (ours, theirs), strict=True)
     ]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_linear_layer_for_few_rows_is_pytorchs(transposed):
+    torch.manual_seed(0)
+    inputs, weight, bias = torch.randn(5, 3, 512), torch.randn(512, 512) / 20, torch.randn(512)
+    weight = weight.T if transposed else weight
+    with torch.profiler.profile() as profile:
+        ours = linear(inputs, weight, bias)
+    assert "aten::bmm" in {event.name for event in profile.events()}
+    torch.testing.assert_close(ours, torch.nn.functional.linear(inputs, weight, bias), atol=1e-5, rtol=1e-5)
+
+
+@torch.no_grad()
+def test_gpt_2_gives_the_same_logits_and_keeps_its_names_in_quicker_kernels():
+    config = {"model_type": "gpt2", "n_layer": 1, "n_embd": 256, "n_head": 2, "initializer_range": 0.1}
+    model, tokens = hugging_face.untrained("AutoModelForCausalLM", config).eval(), torch.arange(6).view(2, 3)
+    before, names = model(tokens).logits, list(model.state_dict())
+    hugging_face.speed_up(model)
+    assert not {"Conv1D", "NewGELUActivation"} & {type(module).__name__ for module in model.modules()}
+    assert list(model.state_dict()) == names
+    torch.testing.assert_close(model(tokens).logits, before, atol=1e-4, rtol=1e-4)

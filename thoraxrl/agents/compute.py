@@ -1,5 +1,7 @@
 """Where the networks run, and in what precision."""
 
+import ctypes
+import platform
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +14,9 @@ from thoraxrl.agents.settings import Device, Precision
 from thoraxrl.errors import TrainingError, UserError, first_line
 
 SMALLER_MODEL = "Lower images.size, choose a smaller backbone.name, or set backbone.frozen=true."
+# Blocks of up to 32 MiB come from the heap, which keeps up to 2 GiB free. Larger ones would fragment it.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+MALLOC_OPTIONS = {M_MMAP_THRESHOLD: 2**25, M_TRIM_THRESHOLD: 2**31 - 1}
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class Compute:
             device = "cuda" if torch.cuda.is_available() else "cpu"
         if (chosen := torch.device(device)).type == "cuda":
             require_usable_gpu(chosen)
+        else:
+            keep_freed_memory()
         return cls(chosen, _native_type(chosen) if precision == "auto" else getattr(torch, precision))
 
     def in_step_with(self, learners: Sequence[Compute]) -> Compute:
@@ -43,6 +50,13 @@ class Compute:
 
     def __str__(self) -> str:
         return f"{self.device.type}, {str(self.dtype).removeprefix('torch.')}"
+
+
+def keep_freed_memory() -> None:
+    """glibc gives each layer's activations back to the system, and then has their pages cleared again for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def require_usable_gpu(device: torch.device | None = None) -> None:

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
+from thoraxrl.agents.layers import linear, tune_for_decoding
 from thoraxrl.errors import UserError, first_line
 from thoraxrl.plugins import extra_library
 
@@ -44,6 +46,26 @@ def untrained(kind: str, config: Mapping[str, Any]) -> Any:
         raise UserError(
             f"transformers has no {kind} of the type '{config['model_type']}': {first_line(error)}"
         ) from None
+
+
+def speed_up(model: nn.Module) -> None:
+    """The same arithmetic in quicker kernels. GPT-2 has a linear layer and a GELU of its own."""
+    conv_1d, slow_gelu = library().pytorch_utils.Conv1D, library().activations.NewGELUActivation
+    tune_for_decoding(model)
+    for name, module in list(model.named_modules()):
+        if type(module) is slow_gelu:
+            model.set_submodule(name, nn.GELU("tanh"))
+        elif type(module) is conv_1d:
+            model.set_submodule(name, _TransposedLinear(module))
+
+
+class _TransposedLinear(nn.Module):
+    def __init__(self, original: Any) -> None:
+        super().__init__()
+        self.weight, self.bias = original.weight, original.bias
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return linear(inputs, self.weight.T, self.bias)
 
 
 def _plain(config: Mapping[str, Any]) -> dict[str, Any]:

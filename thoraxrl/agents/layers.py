@@ -10,6 +10,39 @@ from thoraxrl.agents.settings import TransformerSettings
 from thoraxrl.agents.views import Patches
 
 FEW_QUERIES = 8
+FEW_ROWS, MANY_WEIGHTS, COLUMNS_IN_A_BLOCK = 128, 2**17, 64
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.linear`, up to twice as quick for the few rows of a decoding step on a CPU.
+
+    One large product spends its time repacking the weights. A batch of narrow ones reads them where they are.
+    """
+    outputs, width = weight.shape
+    if (
+        inputs.numel() > FEW_ROWS * width
+        or weight.numel() < MANY_WEIGHTS
+        or outputs % COLUMNS_IN_A_BLOCK
+        or not inputs.is_cpu
+        or torch.is_autocast_enabled("cpu")
+        or (torch.is_grad_enabled() and (inputs.requires_grad or weight.requires_grad))
+    ):
+        return F.linear(inputs, weight, bias)
+    blocks = weight.unflatten(0, (-1, COLUMNS_IN_A_BLOCK)).mT
+    products = torch.bmm(inputs.reshape(1, -1, width).expand(len(blocks), -1, -1), blocks)
+    result = products.transpose(0, 1).reshape(*inputs.shape[:-1], outputs)
+    return result if bias is None else result.add_(bias)
+
+
+class _Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+def tune_for_decoding(network: nn.Module) -> None:
+    for module in network.modules():
+        if type(module) is nn.Linear and module.weight.numel() >= MANY_WEIGHTS:
+            module.__class__ = _Linear
 
 
 def split_heads(tokens: Tensor, heads: int) -> Tensor:
@@ -22,14 +55,15 @@ def merge_heads(tokens: Tensor) -> Tensor:
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None, causal: bool = False) -> Tensor:
-    """Fused, except where the CPU's bfloat16 kernel is the slow way. `bias` is added to the scores."""
-    fused = F.scaled_dot_product_attention
-    if not (query.is_cpu and query.dtype == torch.bfloat16):
-        return fused(query, key, value, bias if bias is None else bias.to(query.dtype), is_causal=causal)
-    if query.shape[-2] <= FEW_QUERIES:  # For so few it spends its time repacking the keys.
+    """Fused, except where the CPU's kernel is the slow way. `bias` is added to the scores."""
+    bias, is_half = None if bias is None else bias.to(query.dtype), query.dtype == torch.bfloat16
+    if not (query.is_cpu and (is_half or (bias is not None and bias.requires_grad))):
+        return F.scaled_dot_product_attention(query, key, value, bias, is_causal=causal)
+    if is_half and query.shape[-2] <= FEW_QUERIES:  # For so few it spends its time repacking the keys.
         with torch.autocast("cpu", enabled=False):
             return attention(query.float(), key.float(), value.float(), bias, causal)
-    scores = _scores(query, key)  # Its backward pass takes five times as long as that of these products.
+    # It has no gradient for a bias, and in bfloat16 its backward pass takes five times as long as these products'.
+    scores = _scores(query, key)
     if causal:
         bias = scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
     return (scores if bias is None else scores.add_(bias)).softmax(-1) @ value

@@ -12,8 +12,9 @@ from torch import nn
 
 from thoraxrl import plugins
 from thoraxrl.agents.backbones.adapters import OwnEncoder, TransformersEncoder
+from thoraxrl.agents.backbones.folding import fold_batch_norms
 from thoraxrl.agents.backbones.googlenet import GoogLeNet
-from thoraxrl.agents.backbones.swin import use_our_attention
+from thoraxrl.agents.backbones.swin import shuffle_once_per_block
 from thoraxrl.agents.settings import BackboneSettings
 from thoraxrl.errors import UserError, first_line, suggest
 from thoraxrl.stores.mirror import fetched
@@ -97,7 +98,8 @@ def _from_timm(settings: BackboneSettings, config: dict[str, Any], size: int, pr
     name = settings.name if pretrained and not settings.weights else architecture
     options.setdefault("pretrained_cfg_overlay", overlay)
     model = timm.create_model(name, pretrained=pretrained, **options)
-    use_our_attention(model)
+    shuffle_once_per_block(model)
+    fold_batch_norms(model)
     for unused in ("head", "pre_logits"):  # VGG's classifier alone has 120 million weights
         if hasattr(model, unused):
             setattr(model, unused, nn.Identity())

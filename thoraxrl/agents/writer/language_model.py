@@ -146,6 +146,7 @@ class LanguageModelWriter(Writer):
                         f"LoRA cannot adapt '{self._name}': {error} Set writer.options.lora_modules."
                     ) from None
             head.requires_grad_(True)
+        hugging_face.speed_up(model)
         self.model, takes = model, plugins.parameters_of(model.forward)
         self._takes_positions = "position_ids" in takes
         # A recurrent layer's cache takes another mask, so such a model reads each report again for every token.

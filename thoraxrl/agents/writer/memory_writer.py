@@ -18,6 +18,7 @@ from thoraxrl.agents.layers import (
     learnable_embedding,
     self_attention,
     split_heads,
+    tune_for_decoding,
 )
 from thoraxrl.agents.settings import WriterSettings, WriterSpec
 from thoraxrl.agents.views import Patches, Views
@@ -98,6 +99,8 @@ class MemoryWriter(Writer):
         self.dropout = nn.Dropout(settings.dropout)
         self.guide = Guide(spec.guide, backbone, width) if spec.guide else None
         self.extras = ExtrasEncoder(spec.extras, width) if spec.extras else None
+        for part in filter(None, (self.memory, self.conditioner, self.decoder)):
+            tune_for_decoding(part)
 
     def encode(self, features: Views) -> list[Context]:
         return self.encode_with(features, self.calls(features, self.spec.decoding))
