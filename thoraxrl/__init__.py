@@ -10,6 +10,7 @@ from thoraxrl import envs
 from thoraxrl.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
+    from thoraxrl.commands.cache import cache
     from thoraxrl.commands.check import check
     from thoraxrl.commands.compare import compare
     from thoraxrl.commands.cost import cost
@@ -31,6 +32,7 @@ __version__ = "0.3.0"
 __all__ = [
     "TrainingError",
     "UserError",
+    "cache",
     "check",
     "compare",
     "cost",

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-LOG_INTERVAL_SECONDS = 30
+FIRST_LINE_SECONDS, LOG_INTERVAL_SECONDS = 10, 30
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
@@ -23,12 +23,14 @@ def warn(*messages: str) -> None:
 
 
 @contextmanager
-def progress_bar(description: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Yields the function to call after each unit of work."""
+def progress_bar(
+    description: str, total: int, done: int = 0, after: float = 0, shown: bool = True
+) -> Iterator[Callable[[], None]]:
+    """Yields the function to call after each unit of work. The time left also counts the units that come `after`."""
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
-        MofNCompleteColumn(),
+        TextColumn(f"{{task.completed:.0f}}/{total}"),
         TimeRemainingColumn(),
         TextColumn("left"),
         console=console,
@@ -36,20 +38,19 @@ def progress_bar(description: str, total: int, done: int = 0) -> Iterator[Callab
         redirect_stdout=False,
         refresh_per_second=2,
         speed_estimate_period=300,
-        disable=not console.is_terminal,
+        disable=not (shown and console.is_terminal),
     )
-    task_id = bar.add_task(description, total=total, completed=done)
-    last_logged = time.monotonic()
+    task_id = bar.add_task(description, total=total + after, completed=done)
+    next_line = time.monotonic() + FIRST_LINE_SECONDS
 
     def advance() -> None:
-        nonlocal last_logged
+        nonlocal next_line
         bar.advance(task_id)
-        if not console.is_terminal and time.monotonic() - last_logged > LOG_INTERVAL_SECONDS:
-            last_logged = time.monotonic()
+        if shown and not console.is_terminal and time.monotonic() > next_line:
             task = bar.tasks[0]
             if task.time_remaining is not None:
-                left = timedelta(seconds=task.time_remaining)
-                say(f"{description}: {task.completed:.0f}/{total}, {left} left")
+                next_line = time.monotonic() + LOG_INTERVAL_SECONDS
+                say(f"{description}: {task.completed:.0f}/{total}, {timedelta(seconds=task.time_remaining)} left")
 
     with bar:
         yield advance

@@ -105,6 +105,23 @@ class TestOnOurCluster:
             assert [each for each in sockets if not is_loopback(each)] == []
         assert list(own_cluster.iterdir()) == []
 
+    def test_two_learners_share_the_work_on_the_features(self, few):
+        def count_images(learner):
+            def counted(pixels, encode=learner.envs._features._encode):
+                learner.images += len(pixels)
+                return encode(pixels)
+
+            learner.images, learner.envs._features._encode = 0, counted
+
+        recipe = quick_recipe("report", few, **{"hardware.learners": 2, "backbone.frozen": True, "seed": 1801})
+        with open_algorithm(recipe, fitted=False) as algorithm:
+            algorithm.learner_group.each(count_images)
+            algorithm.get_ready()
+            algorithm.train()
+            first, second = algorithm.learner_group.each(lambda learner: learner.images - 1)
+            assert first + second == sum(len(study.images) for study in algorithm.task.studies("train"))
+            assert abs(first - second) <= 1
+
     def test_one_learner_can_run_out_of_memory_while_the_other_does_not(self, few, runs):
         def starve(learner, most):
             for rule in learner.rules.values():

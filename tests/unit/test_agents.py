@@ -109,7 +109,9 @@ def test_bfloat16_agrees_with_float32(writer, views):
             logits = writer.logits(encoded, reports).float()
             with torch.no_grad():
                 state = writer.start(encoded, len(COUNTS), 1)
-                stepped = torch.stack([state.step(words, torch.arange(len(COUNTS))) for words in reports.inputs.T], 1)
+                stepped = torch.stack(
+                    [writer.head()(state.step(words, torch.arange(len(COUNTS)))) for words in reports.inputs.T], 1
+                )
         gradients = torch.autograd.grad(logits.square().mean(), list(writer.parameters()))
         results.append((logits, stepped.float(), torch.cat([each.flatten() for each in gradients])))
     for exact, fast, tolerance in zip(*results, (0.05, 0.05, 0.1), strict=True):

@@ -107,8 +107,11 @@ def test_every_report_ends_in_time(calls):
 def test_the_gradient_is_taken_under_the_policy_that_sampled():
     (writer, encoded), calls = writer_and_encoded(60), as_tensor(CALLS)
     noise = np.random.default_rng(0).random((len(CALLS), 5, 60))
-    reports = Reports(*sample(writer, encoded, noise, calls), torch.device("cpu"))
-    masks = reports.slots.unpad(writer.grammar.masks(reports.inputs, calls))
+    steps = []
+    reports = Reports(*sample(writer, encoded, noise, calls, masks=steps), torch.device("cpu"))
+    assert len(writer.writable) < len(VOCABULARY)
+    masks = torch.zeros(len(reports.targets), len(VOCABULARY), dtype=torch.bool)
+    masks[:, writer.writable] = reports.slots.unpad(torch.stack(steps, dim=1))
     cumulative = writer.logits(encoded, reports).where(masks, -torch.inf).softmax(-1).cumsum(-1)
     draws = 1 - reports.slots.unpad(torch.from_numpy(noise[..., : reports.steps, None].copy()))
     assert (cumulative < draws).sum(-1).equal(reports.targets)

@@ -63,6 +63,7 @@ class _TransposedLinear(nn.Module):
     def __init__(self, original: Any) -> None:
         super().__init__()
         self.weight, self.bias = original.weight, original.bias
+        self.weight.data = self.weight.data.T.contiguous().T  # Its shape stays, and its memory is nn.Linear's.
 
     def forward(self, inputs: Tensor) -> Tensor:
         return linear(inputs, self.weight.T, self.bias)

@@ -20,7 +20,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """
     outputs, width = weight.shape
     if (
-        inputs.numel() > FEW_ROWS * width
+        not width < inputs.numel() <= FEW_ROWS * width
         or weight.numel() < MANY_WEIGHTS
         or outputs % COLUMNS_IN_A_BLOCK
         or not inputs.is_cpu

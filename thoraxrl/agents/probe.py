@@ -103,7 +103,10 @@ def _mixing(targets: Tensor, scores: Tensor, varies: Tensor) -> Tensor:
 def _ridge(inputs: Tensor, targets: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:
     """The dual weights [FOLDS + 1, studies, labels] without each fold and then with all, and the left-out scores."""
     ridge = max(LEAST_RIDGE, RIDGE_PER_STUDY * len(inputs))
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(inputs @ inputs.T + ridge * torch.eye(len(inputs))))
+    inverse = inputs @ inputs.T  # One name for all three, since each is large.
+    inverse.diagonal().add_(ridge)
+    inverse = torch.linalg.cholesky(inverse)
+    inverse = torch.cholesky_inverse(inverse)
     duals, left_out = (inverse @ targets).repeat(FOLDS + 1, 1, 1), targets.clone()
     for fold in folds.unique():
         rows = folds == fold

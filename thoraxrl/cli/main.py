@@ -86,10 +86,24 @@ def prepare(
     config: Config = None,
     set: Set = None,
     task: Annotated[TaskName | None, Option(help="Whose preset sets the image size.")] = None,
+    features: Annotated[bool, Option("--features", help="Also cache a frozen backbone's features.")] = False,
+    address: Address = None,
+    learners: Annotated[int | None, Option(help="Processes that share the work on the features.")] = None,
+    gpus_per_learner: Gpus = None,
     as_json: Json = False,
 ) -> None:
-    """Build the image cache ahead of training."""
+    """Build the cache ahead of training."""
     _answer("prepare", locals(), show.preparation)
+
+
+@app.command()
+def cache(
+    prune: Annotated[bool, Option("--prune", help="Remove what has not been used for a while.")] = False,
+    older_than: Annotated[float | None, Option(metavar="DAYS", help="That while. By default 30.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List this machine's cache, or prune it."""
+    _answer("cache", locals(), show.cache)
 
 
 @app.command()

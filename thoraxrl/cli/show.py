@@ -66,6 +66,16 @@ def inspection(result: Result) -> None:
 
 def preparation(result: Result) -> None:
     line(f"Cached {result['images']} images at {result['size']} px ({result['bytes'] / 1e6:.0f} MB).")
+    if "features" in result:
+        line(f"Cached the features of the {' and '.join(result['features'])} images.")
+
+
+def cache(result: Result) -> None:
+    for entry in (entries := result["entries"]):
+        used = "removed" if entry["removed"] else entry["last_used"][:10]
+        line(f"{entry['bytes'] / 1e6:8.0f} MB  {used:10}  {entry['kind']:8}  {entry['about'] or entry['name']}")
+    kept, freed = (sum(each["bytes"] for each in entries if each["removed"] == side) / 1e9 for side in (False, True))
+    line(f"{result['folder']} holds {kept:.1f} GB." + (f" {freed:.1f} GB were freed." if freed else ""))
 
 
 def training(result: Result) -> None:

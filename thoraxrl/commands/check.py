@@ -139,7 +139,8 @@ def _check_writer(name: str, trial: Trial) -> None:
     with torch.no_grad():
         state = writer.start(encoded, studies, 1)
         stepped = torch.stack([state.step(previous, torch.arange(studies)) for previous in reports.inputs.T], 1)
-    _require_same(name, "logits must not look ahead, and `start` must agree with them", logits, stepped.flatten(0, 1))
+        stepped = writer.head()(stepped.flatten(0, 1))
+    _require_same(name, "logits must not look ahead, and `start` must agree with them", logits, stepped)
     _require_gradients(name, logits, writer)
 
 

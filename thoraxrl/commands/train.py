@@ -6,8 +6,7 @@ from typing import Any
 from thoraxrl.errors import TrainingError
 from thoraxrl.files import PathLike
 from thoraxrl.recipes.recipe import Recipe
-from thoraxrl.recipes.settings import HardwareSettings
-from thoraxrl.runs.config import Overrides, make_recipe, parse_overrides, placement_flags, resumed_recipe
+from thoraxrl.runs.config import Overrides, can_have_gpus, make_recipe, parse_overrides, placement_flags, resumed_recipe
 from thoraxrl.storage.run_folder import RunFolder
 
 
@@ -43,7 +42,7 @@ def train(
             recipe = resumed_recipe(run.read_recipe(), preset, config, {"task": task, **overrides}, agent)
         else:
             run.require_empty(", or go on with its run by adding --resume" if run.config.exists() else "")
-            recipe = make_recipe(task, None, preset, config, overrides, agent, _can_have_gpus)
+            recipe = make_recipe(task, None, preset, config, overrides, agent, can_have_gpus)
         try:
             with run.locked():
                 if not resuming:
@@ -56,15 +55,8 @@ def train(
             ) from error
 
 
-# Torch and Ray take seconds to import, so these two wait until they are needed.
-def _can_have_gpus(hardware: HardwareSettings) -> bool:
-    from thoraxrl.runs.supply import can_have_gpus
-
-    return can_have_gpus(hardware)
-
-
 def _train(recipe: Recipe, run: RunFolder, callbacks: Sequence[Any]) -> dict[str, Any]:
-    from thoraxrl.html.pages import PAGE, write_run_page
+    from thoraxrl.html.pages import PAGE, write_run_page  # Torch and Ray take seconds to import.
     from thoraxrl.runs.loop import train_with_recovery
 
     history = run.read_history()

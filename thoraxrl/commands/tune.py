@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from thoraxrl.envs.making import Registrations
@@ -11,9 +11,9 @@ from thoraxrl.errors import UserError, first_few
 from thoraxrl.files import PathLike, write_text
 from thoraxrl.progress import say, warn
 from thoraxrl.recipes.recipe import Recipe
-from thoraxrl.recipes.settings import HardwareSettings
 from thoraxrl.runs.config import (
     Overrides,
+    can_have_gpus,
     layered,
     make_recipe,
     parse_overrides,
@@ -44,7 +44,7 @@ def tune(
     gpus_per_learner: float | None = None,
 ) -> dict[str, Any]:
     """Run a search, given as a YAML file or as the name of one of ours, into the folder `out`."""
-    can_have_gpus = cache(_can_have_gpus)
+    has_gpus = cache(partial(can_have_gpus, in_trials=True))
     with SearchFolder.to_write(out) as folder:
         resuming = resume and folder.search.exists()
         saved = Search.parse(read_yaml(folder.search)) if resuming else None
@@ -62,23 +62,17 @@ def tune(
             base = resumed_recipe(stored, preset, config, for_trials if preset or config else given)
         else:
             folder.require_empty(", or go on with its search by adding --resume" if folder.search.exists() else "")
-            base = make_recipe(wanted.task, None, preset, config, for_trials, can_have_gpus=can_have_gpus)
+            base = make_recipe(wanted.task, None, preset, config, for_trials, can_have_gpus=has_gpus)
         # A search of format version 1 has no such file.
         if saved and (folder.recipe.exists() or not (preset or config)):
             full = layered(saved.task, {}, read_yaml(folder.recipe if folder.recipe.exists() else folder.base), given)
         else:
-            full = make_recipe(wanted.task, None, preset, config, for_full, can_have_gpus=can_have_gpus)
+            full = make_recipe(wanted.task, None, preset, config, for_full, can_have_gpus=has_gpus)
         plan = Plan(wanted, base, folder, given_hardware=base.hardware)
         recipes = _require_valid(plan, full)
         plan = replace(plan, registrations=Registrations(recipe.env.id for each in recipes for recipe in each))
         with folder.locked():
             return _run(plan, recipes[0][0], full)
-
-
-def _can_have_gpus(hardware: HardwareSettings) -> bool:
-    from thoraxrl.runs.supply import can_have_gpus
-
-    return can_have_gpus(hardware, in_trials=True)
 
 
 def _as_run(search: Search) -> Search:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from thoraxrl.cache_entries import note_use, require_room
 from thoraxrl.data.images import decode_image
 from thoraxrl.data.studies import SKIP_ADVICE, Dataset, Need, Study, image_paths
 from thoraxrl.errors import UserError, first_few
@@ -27,7 +27,7 @@ class PixelCache:
 
     def __init__(self, studies: Sequence[Study], size: int, skip_broken: bool = False) -> None:
         paths = image_paths(studies)
-        self.file, self._pixels, broken = cached_pixels(paths, size)
+        self.file, self.pixels, broken = cached_pixels(paths, size)
         self.studies = tuple(study for study in studies if broken.keys().isdisjoint(study.images))
         if broken and not (skip_broken and self.studies):
             raise UserError(first_few(list(broken.values()), "\n") + f"\n{SKIP_ADVICE}")
@@ -39,12 +39,13 @@ class PixelCache:
 
     def __getitem__(self, study: int) -> NDArray[np.uint8]:
         """[views, size, size]."""
-        return self._pixels[self._rows[self._starts[study] : self._starts[study + 1]]]
+        return self.pixels[self._rows[self._starts[study] : self._starts[study + 1]]]
 
 
 def cached_pixels(paths: Sequence[str], size: int) -> tuple[Path, NDArray[np.uint8], dict[str, str]]:
     """The file, the pixels in it, and why some could not be decoded. A damaged cache is built again."""
     file = cache_folder("images") / f"{_cache_key(paths, size)}.pixels"
+    note_use(file, f"{len(paths)} images at {size} px, such as {next(iter(paths), '')}")
 
     def is_whole() -> bool:
         return file.exists() and file.stat().st_size == len(paths) * size**2 and _broken(file) is not None
@@ -91,12 +92,7 @@ def _build(file: Path, paths: Sequence[str], size: int) -> None:
     partial, broken = file.with_suffix(".partial"), _broken(file) or {}
     partial.touch()
     done = partial.stat().st_size // size**2
-    needed, free = (len(paths) - done) * size**2, shutil.disk_usage(file.parent).free
-    if needed > free:
-        raise UserError(
-            f"The image cache needs {needed / 1e9:.1f} GB and {file.parent} has {free / 1e9:.1f} GB free. "
-            "Set THORAXRL_CACHE to a folder with more room."
-        )
+    require_room(file.parent, (len(paths) - done) * size**2, "The image cache")
 
     def decoded(path: str) -> bytes | UserError:
         try:

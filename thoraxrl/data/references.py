@@ -1,5 +1,6 @@
 """What a generated report is taught from and scored against, under each protocol."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import chain
@@ -80,7 +81,7 @@ def training_vocabulary(dataset: Dataset, text: TextSettings, known: Iterable[st
 
 
 def make_reference(report: str, text: TextSettings, vocabulary: Vocabulary) -> Reference:
-    words = tokenise(report, text.protocol)
+    words = list(map(sys.intern, tokenise(report, text.protocol)))  # Apart, a large split's would take a gigabyte.
     if text.protocol == "default":
         return Reference(words, complete=True)
     room = text.token_limit - 1  # The published code spends one position on its start token.

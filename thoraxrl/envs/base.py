@@ -49,8 +49,8 @@ class StudyEnv(gymnasium.Env[Observation, Any], ABC):
             raise ValueError(f"render_mode must be one of {self.metadata['render_modes']}")
         self.dataset = as_dataset(data)
         self.render_mode = render_mode
-        self._pixels = split_pixels(self.dataset, split, self.needs(self.dataset), image_size)
-        self.studies = self._pixels.studies
+        self.pixel_cache = split_pixels(self.dataset, split, self.needs(self.dataset), image_size)
+        self.studies = self.pixel_cache.studies
         self._shape = (self.dataset.max_views, image_size, image_size)
         self._study = 0
 
@@ -75,7 +75,7 @@ class StudyEnv(gymnasium.Env[Observation, Any], ABC):
 
     def _show(self, study: int) -> Observation:
         self._study = study
-        pixels = self._pixels[study]
+        pixels = self.pixel_cache[study]
         images = np.zeros(self._shape, np.uint8)
         images[: len(pixels)] = pixels
         views = (np.arange(len(images)) < len(pixels)).astype(np.int8)
@@ -93,7 +93,7 @@ class StudyEnv(gymnasium.Env[Observation, Any], ABC):
             return self._caption() if self.render_mode == "ansi" else None
         width = PICTURE_SIZE * max(2, self._shape[0])
         picture = Image.new("RGB", (width, PICTURE_SIZE + CAPTION_LINES * LINE_HEIGHT))
-        for place, view in enumerate(self._pixels[self._study]):
+        for place, view in enumerate(self.pixel_cache[self._study]):
             picture.paste(Image.fromarray(view).resize((PICTURE_SIZE, PICTURE_SIZE)), (place * PICTURE_SIZE, 0))
         lines = [textwrap.fill(line, width // LETTER_WIDTH) for line in self._caption().splitlines()]
         ImageDraw.Draw(picture).multiline_text((4, PICTURE_SIZE + 4), "\n".join(lines), fill="white")

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
 
 from thoraxrl.settings import Settings
 
@@ -35,20 +33,22 @@ class Calibration(Settings):
 
         def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
             scaled = parameters[0] * logits + parameters[1:]
-            error = known * (expit(scaled) - wanted)
+            error = known * (_sigmoid(scaled) - wanted)
             loss = (known * (np.logaddexp(0, scaled) - wanted * scaled)).sum()
             return loss, np.array([(error * logits).sum(), *error.sum(0)])
 
         labels = logits.shape[1]
         bounds = [SLOPE_BOUNDS, *[(None, None)] * labels]
+        from scipy.optimize import minimize  # Prediction never fits, and is spared importing SciPy.
+
         slope, *offsets = minimize(loss_and_gradient, [1, *[0] * labels], jac=True, bounds=bounds).x.tolist()
         gains = np.where(targets > 0, 1, -1) if gains is None else gains
-        columns = zip(expit(slope * logits + offsets).T, targets.T, gains.T, known.T, strict=True)
+        columns = zip(_sigmoid(slope * logits + offsets).T, targets.T, gains.T, known.T, strict=True)
         thresholds = [_best_threshold(*(part[rows] for part in parts)) for *parts, rows in columns]
         return cls(slope=slope, offsets=offsets, thresholds=thresholds)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return expit(self.slope * logits.astype(np.float64) + self.offsets)
+        return _sigmoid(self.slope * logits.astype(np.float64) + self.offsets)
 
     def calls(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities >= self.thresholds
@@ -66,3 +66,7 @@ def _best_threshold(probabilities: np.ndarray, targets: np.ndarray, gains: np.nd
     hits, called = (np.bincount(level_of, stakes).cumsum() for stakes in (gains.clip(min=0), np.abs(gains)))
     best = int(np.argmax(hits / (called + hits[-1])))
     return float(-np.append(levels, 0)[best : best + 2].mean())
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits))

@@ -66,10 +66,29 @@ class RecipeAlgorithm(Checkpointing, UnsupportedMethods, NoLogFolder, Algorithm)
 
         with ExitStack() as until_built, learner_errors():
             self._envs = until_built.enter_context(EnvBatch(self.task.env_maker("train", self.spec)))
+            self._episodes = len(self._envs.epoch_keys(np.random.default_rng(0), self.recipe.env.episodes_per_epoch))
             given, self.config = self.config, config.for_learners(self.task, self.spec, self._envs.env)
             super().setup(self.config)
+            until_built.callback(self.learner_group.shutdown)
+            if not config.fits_later:
+                self.fit_statistics()
             until_built.pop_all()
         self.config = given  # Tune logs it with every result, so it must not hold the data set.
+
+    def get_ready(self) -> None:
+        """Cache the features that a whole run will read, and fit its statistics."""
+        if self.task.env_id == self.task.DEFAULT_ENV and not self.finished:
+            self.cache_features(["validation", *["train"] * self._sees_every_study()])
+        self.fit_statistics()
+
+    def fit_statistics(self) -> None:
+        """Unless a checkpoint has brought them."""
+        if not self.has_statistics:
+            self.learner_group.each(lambda learner: learner.fit_statistics())
+            self.has_statistics = True
+
+    def cache_features(self, splits: list[str]) -> list[str]:
+        return self.learner_group.each(lambda learner: learner.cache_features(splits))[0]
 
     @property
     def finished(self) -> bool:
@@ -86,11 +105,31 @@ class RecipeAlgorithm(Checkpointing, UnsupportedMethods, NoLogFolder, Algorithm)
         return self.progress.history[-1]["stage"] if self.progress.history and not self.progress.batch else self.stage
 
     def epoch_batches(self) -> list[list[Key]]:
+        """A pass over the data or, with `updates_per_epoch`, the next part of one."""
         if self._order[0] != (epoch := (self.progress.stage, self.progress.epoch)):
-            random = np.random.default_rng([self.recipe.seed, *epoch, *b"order"])
-            keys = self._envs.epoch_keys(random, self.recipe.env.episodes_per_epoch)
-            self._order = epoch, in_batches(keys, self.task.episodes(self.recipe.stage(self.stage).batch_size))
+            whole, updates = self._updates_in_a_pass(self.stage), self.updates_per_epoch(self.stage)
+            number, start = divmod(self.progress.epoch * updates, whole)
+            batches = self._pass(number) + (self._pass(number + 1) if start + updates > whole else [])
+            self._order = epoch, batches[start : start + updates]
         return self._order[1]
+
+    def updates_per_epoch(self, stage: str) -> int:
+        whole = self._updates_in_a_pass(stage)
+        return min(whole, self.recipe.stage(stage).updates_per_epoch or whole)
+
+    def _pass(self, number: int) -> list[list[Key]]:
+        random = np.random.default_rng([self.recipe.seed, self.progress.stage, number, *b"order"])
+        keys = self._envs.epoch_keys(random, self.recipe.env.episodes_per_epoch)
+        return in_batches(keys, self.task.episodes(self.recipe.stage(self.stage).batch_size))
+
+    def _updates_in_a_pass(self, stage: str) -> int:
+        return math.ceil(self._episodes / self.task.episodes(self.recipe.stage(stage).batch_size))
+
+    def _sees_every_study(self) -> bool:
+        updates = {
+            stage: self.recipe.stage(stage).epochs * self.updates_per_epoch(stage) for stage in self.recipe.STAGES
+        }
+        return any(count >= self._updates_in_a_pass(stage) for stage, count in updates.items())
 
     def step(self) -> dict[str, Any]:
         if self.finished:

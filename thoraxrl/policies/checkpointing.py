@@ -47,6 +47,7 @@ class Checkpointing(Algorithm):
     best_weights: dict[str, Tensor]
     weights_before_rl: dict[str, Tensor]
     scores_before_rl: Estimates
+    has_statistics = False
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -82,6 +83,7 @@ class Checkpointing(Algorithm):
     def set_state(self, state: dict[str, Any]) -> None:
         if COMPONENT_DRIVER in state:
             self.restore_driver_state(state[COMPONENT_DRIVER])
+            self.has_statistics = True
         self.learner_group.set_state(state.get(COMPONENT_LEARNER_GROUP, {}))
         # Given the learners' state, RLlib would go on to send it to EnvRunners.
         super().set_state({name: part for name, part in state.items() if name != COMPONENT_LEARNER_GROUP})
@@ -92,6 +94,7 @@ class Checkpointing(Algorithm):
         self.learner_group.set_weights(weights)
 
     def to_checkpoint(self) -> Checkpoint:
+        self.fit_statistics()
         learner = self.learner_group.first(lambda own: own.get_state([COMPONENT_RL_MODULE, COMPONENT_OPTIMIZER]))
         module = {name: torch.tensor(array) for name, array in learner[COMPONENT_RL_MODULE][DEFAULT_MODULE_ID].items()}
         values, tensors = self.driver_state()
@@ -155,7 +158,9 @@ class Checkpointing(Algorithm):
             raise UserError(
                 f"{folder} holds no settings to build an Algorithm from. Build one, and call its restore_from_path."
             )
-        algorithm = cls(options.pop("config", None) or cls.get_default_config().with_recipe(run.read_recipe()))
+        config = (options.pop("config", None) or cls.get_default_config().with_recipe(run.read_recipe())).copy(False)
+        config.fits_later = True
+        algorithm = cls(config)
         try:
             algorithm.restore_from_path(folder, **options)
         except BaseException:

@@ -4,7 +4,7 @@ It plays its own episodes, so neither pixels nor weights cross the driver during
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -18,6 +18,7 @@ from torch import Tensor, distributed
 
 from thoraxrl.agents.compute import Compute, explaining_memory
 from thoraxrl.envs.batch import EpisodeSummary, Key
+from thoraxrl.envs.features import FeatureEnvBatch
 from thoraxrl.errors import TrainingError
 from thoraxrl.policies.callbacks import EpisodeCallbacks
 from thoraxrl.policies.gradients import MeanGradient
@@ -50,10 +51,7 @@ class RolloutLearner(WithoutDdp, TorchLearner):
         stays_on_cpu = hardware.gpus_per_learner == 0 or (is_remote and not on_gpu and hardware.device == "auto")
         device: Any = "cpu" if stays_on_cpu else get_device(self.config, 1) if on_gpu else hardware.device
         self.compute = Compute.choose(device, hardware.precision)
-        if self.config.num_learners > 1:
-            computes: list[Any] = [None] * self.config.num_learners
-            distributed.all_gather_object(computes, self.compute)
-            self.compute = self.compute.in_step_with(computes)
+        self.compute = self.compute.in_step_with(self.from_each_learner(self.compute))
         super().build()
         self.policy.compute = self.compute
         self._micro_batches: dict[str, int] = {}
@@ -66,7 +64,25 @@ class RolloutLearner(WithoutDdp, TorchLearner):
         self.train_callbacks = EpisodeCallbacks(self.config, self.policy, self.rank, in_evaluation=False)
         self.validation_callbacks = EpisodeCallbacks(self.config, self.policy, self.rank, in_evaluation=True)
         self.reopen_envs()
+
+    def cache_features(self, splits: Collection[str]) -> list[str]:
+        """Every learner must call it. Returns those of the `splits` that are observed through features."""
+        both = {"train": self.envs, "validation": self._validation_envs}
+        cached = {name: envs for name, envs in both.items() if name in splits and isinstance(envs, FeatureEnvBatch)}
+        for envs in cached.values():
+            envs.cache_all(self.rank, self.from_each_learner)
+        return list(cached)
+
+    def fit_statistics(self) -> None:
+        """What is measured on the training studies before the first update."""
         fit_feature_statistics(self.network, self.task, self.envs, self.compute)
+
+    def from_each_learner(self, own: Any) -> list[Any]:
+        """Every learner must call it."""
+        gathered = [own] * max(1, self.config.num_learners)
+        if len(gathered) > 1:
+            distributed.all_gather_object(gathered, own)
+        return gathered
 
     @property
     def policy(self) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from thoraxrl.errors import UserError
 
 SUPPORTED = {
-    *("recipe", "registrations", "env", "env_config", "seed", "log_level", "log_sys_usage"),
+    *("recipe", "registrations", "fits_later", "env", "env_config", "seed", "log_level", "log_sys_usage"),
     *("lr", "gamma", "grad_clip", "train_batch_size", "train_batch_size_per_learner"),
     *("num_learners", "num_cpus_per_learner", "num_gpus_per_learner", "learner_class", "learner_config_dict"),
     *("callbacks", "callbacks_on_algorithm_init", "callbacks_on_train_result", "callbacks_on_checkpoint_loaded"),

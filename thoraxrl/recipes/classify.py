@@ -32,6 +32,10 @@ class ClassifyRecipe(Recipe):
     def settings_for_agent(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
         return {"classifier.priors": list(dict.fromkeys([*values["classifier"]["priors"], name]))}
 
+    @property
+    def second_stage_cost(self) -> float:
+        return 1 + self.td.replay_ratio
+
     @model_validator(mode="after")
     def _is_trainable(self) -> Self:
         if not self.td.epochs:

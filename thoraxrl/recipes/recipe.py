@@ -104,6 +104,11 @@ class Recipe(Settings):
         """What `--agent` changes in these `values`."""
         raise NotImplementedError
 
+    @property
+    def second_stage_cost(self) -> float:
+        """Roughly how many times longer a study takes in it than in the first. It serves for the time left."""
+        raise NotImplementedError
+
     def second_stage_only(self) -> set[str]:
         """The groups of settings that cannot change the outcome of the first stage."""
         return {self.STAGES[1]}

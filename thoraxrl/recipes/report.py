@@ -11,6 +11,9 @@ from thoraxrl.envs.settings import RewardSettings
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.recipes.settings import CrossEntropyStage, PolicyGradientStage
 
+# What each sampled report adds to the time of a cross-entropy update, as measured on a CPU.
+REPORT_COST, REPORT_COST_BESIDE_A_BACKBONE = 0.6, 0.15
+
 
 class ReportRecipe(Recipe):
     STAGES = MODEL_STAGES = ("cross_entropy", "policy_gradient")
@@ -42,6 +45,12 @@ class ReportRecipe(Recipe):
     @staticmethod
     def settings_for_agent(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
         return {"writer.name": name}
+
+    @property
+    def second_stage_cost(self) -> float:
+        stage = self.policy_gradient
+        reports = stage.samples * stage.num_iterations + stage.flips * self.writer.calls_findings
+        return 1 + reports * (REPORT_COST if self.backbone.frozen else REPORT_COST_BESIDE_A_BACKBONE)
 
     def second_stage_only(self) -> set[str]:
         return super().second_stage_only() | (set() if self.select_by == "reward" else {"reward"})

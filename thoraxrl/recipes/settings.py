@@ -12,7 +12,15 @@ LengthNormalisation = Literal["none", "sequence", "token", "constant"]
 
 
 class Stage(Settings):
-    epochs: int = Field(10, ge=0, description="Passes over the training split; 0 skips the stage.")
+    epochs: int = Field(
+        10, ge=0, description="Passes over the training split, each followed by validation; 0 skips the stage."
+    )
+    updates_per_epoch: int | None = Field(
+        None,
+        ge=1,
+        description="The most updates in an epoch. Where the data holds more, each epoch goes on where the last one "
+        "stopped, so the stage's time does not grow with the data.",
+    )
     batch_size: int = Field(
         16, ge=1, description="Studies in each update, in total over all learners. Replayed studies come on top."
     )

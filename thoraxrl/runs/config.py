@@ -178,7 +178,10 @@ def resumed_recipe(
     from_file = read_yaml(config) if config else {}
     base = _preset_under(saved.task, preset, from_file)
     own = preset_values(f"{saved.task}/{saved.agent}", preset) if base and preset else {}
-    recipe = layered(saved.task, saved.model_dump(), base, own, from_file, overrides, agent=agent)
+    values, stored = flatten(saved.model_dump()), flatten(saved.model_dump(exclude_unset=True))
+    # A setting that is newer than the run keeps its default, whatever the preset now says.
+    later = {key: values[key] for key in (flatten(base) | flatten(own)).keys() & values.keys() - stored.keys()}
+    recipe = layered(saved.task, saved.model_dump(), base, own, later, from_file, overrides, agent=agent)
     require_same_settings(saved, recipe, FREE_ON_RESUME)
     return recipe
 
@@ -207,6 +210,12 @@ def placement_flags(
 
 def data_settings(overrides: Overrides | None) -> DataSettings:
     return layered("classify", {}, parse_overrides(overrides)).data
+
+
+def can_have_gpus(hardware: HardwareSettings, in_trials: bool = False) -> bool:
+    from thoraxrl.runs import supply  # It imports torch and Ray, so it waits until it is needed.
+
+    return supply.can_have_gpus(hardware, in_trials)
 
 
 def _has_cuda() -> bool:

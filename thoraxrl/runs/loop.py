@@ -10,6 +10,7 @@ from typing import Any
 
 from thoraxrl.agents.compute import Compute
 from thoraxrl.errors import LearnerLostError, UserError
+from thoraxrl.policies.algorithm import RecipeAlgorithm
 from thoraxrl.progress import progress_bar, say, warn
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.recipes.settings import HardwareSettings
@@ -17,7 +18,7 @@ from thoraxrl.runs.callbacks import OnEpoch, for_rllib, needs_cluster, on_each_e
 from thoraxrl.runs.cluster import cluster_address, connected, without_cluster
 from thoraxrl.runs.logs import collapse_warnings, data_notes, epoch_line
 from thoraxrl.runs.preflight import check_cluster, keeping_gpus, replan
-from thoraxrl.runs.training_run import TrainingRun, open_training_run
+from thoraxrl.runs.training_run import TrainingRun, open_algorithm, open_training_run
 from thoraxrl.storage.run_folder import RunFolder
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -27,7 +28,7 @@ def train_with_recovery(recipe: Recipe, run: RunFolder, callbacks: Sequence[Any]
     hardware, restarts = recipe.hardware, recipe.checkpoints.restarts
     if run.model.exists() and not run.checkpoints_newest_first():
         raise UserError(f"{run} has a model and no checkpoint to resume from, and will not be overwritten.")
-    remote = hardware.learners > 1 or cluster_address(hardware) is not None
+    remote = _is_remote(hardware)
     with (
         connected(hardware, run.path) if remote or needs_cluster(callbacks) else without_cluster(),
         on_each_epoch(callbacks, recipe, run) as on_epoch,
@@ -49,6 +50,19 @@ def train_with_recovery(recipe: Recipe, run: RunFolder, callbacks: Sequence[Any]
     best = {key: (progress.best or {})[key] for key in ("stage", "epoch", "validation")}
     seconds = round(progress.seconds, 1)
     return {"run": str(run), "task": recipe.task, **best, "seconds": seconds, "warnings": warnings}
+
+
+def cache_features(recipe: Recipe) -> list[str]:
+    """On the machines of the recipe's learners. Returns the splits whose features training will read."""
+    remote = _is_remote(recipe.hardware)
+    with connected(recipe.hardware) if remote else without_cluster():
+        placed = recipe.model_copy(update={"hardware": check_cluster(recipe)} if remote else {})
+        with open_algorithm(placed, remote, fitted=False) as algorithm:
+            return algorithm.cache_features(["train", "validation"])
+
+
+def _is_remote(hardware: HardwareSettings) -> bool:
+    return hardware.learners > 1 or cluster_address(hardware) is not None
 
 
 def _checked_here(hardware: HardwareSettings) -> HardwareSettings:
@@ -75,7 +89,8 @@ def _run_to_end(training: TrainingRun, on_epoch: OnEpoch) -> list[str]:
         while not algorithm.finished:
             stage = algorithm.stage
             epochs, batches = algorithm.recipe.stage(stage).epochs, len(algorithm.epoch_batches())
-            with progress_bar(stage, epochs * batches, progress.epoch * batches + progress.batch) as advance:
+            done, after = progress.epoch * batches + progress.batch, _later_work(algorithm)
+            with progress_bar(stage, epochs * batches, done, after) as advance:
                 algorithm.after_update = partial(_after_update, training, advance, stop_requests)
                 while not algorithm.finished and algorithm.stage == stage:
                     entry = training.train_epoch()
@@ -83,6 +98,15 @@ def _run_to_end(training: TrainingRun, on_epoch: OnEpoch) -> list[str]:
                     on_epoch(entry)
     warn(*(later := [each for each in training.warnings if each not in warnings]))
     return warnings + later
+
+
+def _later_work(algorithm: RecipeAlgorithm) -> float:
+    """The second stage, as so many updates of the first, while that runs."""
+    recipe, (first, second) = algorithm.recipe, algorithm.recipe.STAGES
+    if algorithm.stage == second:
+        return 0
+    studies = recipe.stage(second).epochs * algorithm.updates_per_epoch(second) * recipe.stage(second).batch_size
+    return studies * recipe.second_stage_cost / recipe.stage(first).batch_size
 
 
 def _after_update(training: TrainingRun, advance: Callable[[], None], stop_requests: list[int]) -> None:

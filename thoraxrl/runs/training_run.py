@@ -16,9 +16,12 @@ from thoraxrl.tasks.held_out import validation_overlap
 
 
 @contextmanager
-def open_algorithm(recipe: Recipe, remote: bool = False, callbacks: Sequence[type] = ()) -> Iterator[RecipeAlgorithm]:
+def open_algorithm(
+    recipe: Recipe, remote: bool = False, callbacks: Sequence[type] = (), fitted: bool = True
+) -> Iterator[RecipeAlgorithm]:
     """A single learner runs in this process, unless it is `remote`."""
     config = definition(recipe.task).algorithm.get_default_config().with_recipe(recipe)
+    config.fits_later = not fitted
     if callbacks:
         config.callbacks(list(callbacks))
     algorithm = config.learners(num_learners=recipe.hardware.learners if remote else None).build_algo()
@@ -30,15 +33,28 @@ def open_algorithm(recipe: Recipe, remote: bool = False, callbacks: Sequence[typ
 
 @contextmanager
 def open_training_run(
-    folder: RunFolder, recipe: Recipe, stored: Recipe, remote: bool = False, callbacks: Sequence[type] = ()
+    folder: RunFolder,
+    recipe: Recipe,
+    stored: Recipe,
+    remote: bool = False,
+    callbacks: Sequence[type] = (),
+    ready: bool = True,
 ) -> Iterator[TrainingRun]:
-    """`recipe` has this cluster's shares filled in. `stored` is what config.yaml will say."""
-    with open_algorithm(recipe, remote, callbacks) as algorithm, closing(TensorBoardLog(folder.path)) as log:
-        yield TrainingRun(algorithm, folder, stored, log)
+    """`recipe` has this cluster's shares filled in. `stored` is what config.yaml will say.
+
+    Where it is not to be `ready`, the caller restores a checkpoint or calls the Algorithm's `get_ready`.
+    """
+    with (
+        open_algorithm(recipe, remote, callbacks, fitted=False) as algorithm,
+        closing(TensorBoardLog(folder.path)) as log,
+    ):
+        yield TrainingRun(algorithm, folder, stored, log, ready)
 
 
 class TrainingRun:
-    def __init__(self, algorithm: RecipeAlgorithm, folder: RunFolder, stored: Recipe, log: TensorBoardLog) -> None:
+    def __init__(
+        self, algorithm: RecipeAlgorithm, folder: RunFolder, stored: Recipe, log: TensorBoardLog, ready: bool
+    ) -> None:
         """Resumes from the folder's newest checkpoint, if it has one."""
         self.algorithm, self.folder, self._log = algorithm, folder, log
         self._settings, self._last_saved = stored.checkpoints, time.monotonic()
@@ -47,6 +63,8 @@ class TrainingRun:
         self.resumed = restore_newest_checkpoint(folder, algorithm.restore_checkpoint)
         self.overlaps = [] if self.resumed else list(validation_overlap(algorithm.task))
         self._exporter = algorithm.exporter
+        if ready or self.resumed:
+            algorithm.get_ready()
         folder.describe(stored, algorithm.task.dataset)
         algorithm.after_update = self.save_if_due
         if self.resumed:

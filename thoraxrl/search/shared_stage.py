@@ -16,6 +16,7 @@ def share_first_stage(algorithm: RecipeAlgorithm, search: SearchFolder) -> None:
     name = f"{search.SHARED_STAGES}/{hashlib.sha256(described.encode()).hexdigest()[:16]}"
     with OutputFolder.to_write(str(search.inside(OutputFolder, name))) as shared, shared.locked(wait=True):
         if not is_checkpoint(shared.path):
+            algorithm.get_ready()
             while algorithm.progress.stage == 0:
                 algorithm.train()
             write_checkpoint(algorithm.to_checkpoint(), shared.path)

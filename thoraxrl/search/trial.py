@@ -117,8 +117,9 @@ class Trial(Trainable):
                 with open_training_run(run, own, self._plan.stored(own)) as training:
                     while not training.algorithm.finished:
                         training.train_epoch()
+            shares = self._plan.shares_first_stage and recipe.stage(recipe.STAGES[0]).epochs > 0
             self._training = self._stack.enter_context(
-                open_training_run(self._folder, recipe, self._plan.stored(recipe))
+                open_training_run(self._folder, recipe, self._plan.stored(recipe), ready=not shares)
             )
         return self._training
 

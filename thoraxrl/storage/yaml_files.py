@@ -10,7 +10,7 @@ from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike, read_text
 from thoraxrl.stores.mirror import fetched
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 
 class _Loader(yaml.SafeLoader):

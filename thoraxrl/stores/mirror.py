@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from thoraxrl.cache_entries import note_use, require_room
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike, atomically, cache_folder
 from thoraxrl.progress import track
@@ -46,11 +46,7 @@ class Mirror:
         """A copy has its object's size and time, and is fetched again when those change."""
         self.folder.mkdir(parents=True, exist_ok=True)
         stale = {name: stamp for name, stamp in files.items() if _stamp(self.folder / name) != stamp}
-        if (needed := sum(stamp.size for stamp in stale.values())) > (free := shutil.disk_usage(self.folder).free):
-            raise UserError(
-                f"A copy of {self.store.uri} needs {needed / 1e9:.1f} GB and {self.folder} has {free / 1e9:.1f} GB "
-                "free. Set THORAXRL_CACHE to a folder with more room."
-            )
+        require_room(self.folder, sum(stamp.size for stamp in stale.values()), f"A copy of {self.store.uri}")
         # Another write within the same second would otherwise leave a stale copy that looks current.
         newest = max((stamp.mtime_ns / 1e9 for stamp in stale.values()), default=0)
         time.sleep(min(STAMP_SECONDS, max(0, newest + STAMP_SECONDS - time.time())))
@@ -102,6 +98,8 @@ def fetched(place: PathLike, wanted: str = EVERYTHING, *, with_folder: tuple[str
     path, bucket = cached_path(uri), cached_path(uri._replace(key=""))
     stamp = Store(uri).stamp()
     with FileLock(bucket.with_name(f"{bucket.name}.lock")):
+        bucket.mkdir(exist_ok=True)
+        note_use(bucket, f"copies from {uri._replace(key='')}")
         if stamp and not path.name.lower().endswith(with_folder):
             Mirror(Store(uri.parent), path.parent).download({path.name: stamp})
             return path

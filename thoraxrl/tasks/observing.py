@@ -28,24 +28,27 @@ def open_envs(make_env: Callable[[], gymnasium.Env], compute: Compute, frozen: B
     if frozen is None or not envs.has_data_set:
         return envs
     envs.close()
-    return FeatureEnvBatch(make_env, _feature_cache(frozen.extract, frozen.fingerprint(), compute))
+    return FeatureEnvBatch(make_env, _feature_cache(frozen, compute, copy_only=False))
 
 
 def cache_frozen_copy(backbone: Backbone, compute: Compute) -> None:
     """For a trained backbone whose frozen copy is only ever shown a data set's own images."""
-    cache = _feature_cache(backbone.copy_features, backbone.fingerprint(copy_only=True), compute)
+    cache = _feature_cache(backbone, compute, copy_only=True)
     backbone.cached_copy = lambda pixels: (
         torch.from_numpy(cache(pixels.cpu().numpy())).view(compute.dtype).to(pixels.device)
     )
 
 
-def _feature_cache(extract: Callable[[Tensor], Tensor], fingerprint: str, compute: Compute) -> FeatureCache:
+def _feature_cache(backbone: Backbone, compute: Compute, copy_only: bool) -> FeatureCache:
+    extract: Callable[[Tensor], Tensor] = backbone.copy_features if copy_only else backbone.extract
+
     def encode(pixels: np.ndarray) -> np.ndarray:
         with torch.no_grad(), compute.autocast():
             features = extract(torch.from_numpy(pixels).to(compute.device))
         return features.to(compute.dtype).contiguous().view(torch.int16).cpu().numpy()  # NumPy has no bfloat16.
 
-    return FeatureCache(encode, f"{fingerprint}-{str(compute).replace(', ', '-')}")
+    name = f"{backbone.fingerprint(copy_only)}-{str(compute).replace(', ', '-')}"
+    return FeatureCache(encode, name, f"{backbone.summary} ({compute})")
 
 
 def observe(envs: EnvBatch, observations: Sequence[Observation], compute: Compute) -> Views:

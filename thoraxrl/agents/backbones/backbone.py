@@ -105,6 +105,10 @@ class Backbone(nn.Module):
                 module.training = False
         return self
 
+    @property
+    def summary(self) -> str:
+        return f"{self._settings.name} at {self._images.size} px"
+
     def fingerprint(self, copy_only: bool = False) -> str:
         """Changes with anything that changes the features of an image."""
         described = (timm.__version__, self._images, self._settings.model_dump(include=ARCHITECTURE, exclude_none=True))

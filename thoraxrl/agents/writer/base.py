@@ -1,6 +1,7 @@
 """What every report writer offers, be it ours or a user's."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -31,7 +32,7 @@ class DecodingState(Protocol):
     """Reports being written, `tries` rows for each study."""
 
     def step(self, previous: Tensor, rows: Tensor) -> Tensor:
-        """Feed each of `rows` its `previous` token, and return their logits for the next."""
+        """Feed each of `rows` its `previous` token, and return their logits, or hidden states, for the next."""
 
     def reorder(self, parents: Tensor) -> None:
         """Make each row continue from the row `parents` names, which is of the same study."""
@@ -88,10 +89,18 @@ class Writer(nn.Module, ABC):
     def probe(self) -> RegionalProbe | None:
         return self.finding_classifier.probe if self.finding_classifier else None
 
-    def constrain(self, logits: Tensor, grammatical: Tensor | None = None) -> Tensor:
-        """The policy's logits, in float32. Sampling, beam search and the policy gradient all use these."""
-        forbidden = self.never_written if grammatical is None else self.never_written | ~grammatical
-        return logits.float().masked_fill(forbidden, -torch.inf)
+    @property
+    def writable(self) -> Tensor | None:
+        """The only tokens that it can write, in order, if a grammar leaves it fewer than the vocabulary's."""
+        return self.grammar.tokens if self.grammar else None
+
+    def hidden_states(self, encoded: Any, reports: Reports) -> Tensor:
+        """What `head` turns into logits. A writer that defines both is spared the logits that nothing reads."""
+        return self.logits(encoded, reports)
+
+    def head(self, tokens: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+        """From hidden states to the logits of these `tokens`, or of all."""
+        return lambda logits: logits if tokens is None else logits.index_select(1, tokens)
 
 
 class _Recomputing:
@@ -104,7 +113,7 @@ class _Recomputing:
         self._fed[rows.cpu().numpy(), -1] = previous.cpu().numpy()
         steps = self._fed.shape[1]
         reports = Reports(np.roll(self._fed, -1, axis=1), np.full(self._shape, steps), rows.device)
-        return self._writer.logits(self._encoded, reports)[(rows + 1) * steps - 1]
+        return self._writer.hidden_states(self._encoded, reports)[(rows + 1) * steps - 1]
 
     def reorder(self, parents: Tensor) -> None:
         self._fed = self._fed[parents.cpu().numpy()]

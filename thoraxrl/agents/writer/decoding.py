@@ -11,7 +11,7 @@ from thoraxrl.agents.settings import DecodingSettings
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer.base import Writer, compacts
 from thoraxrl.agents.writer.grammar import GrammarState
-from thoraxrl.agents.writer.prefixes import Reports
+from thoraxrl.agents.writer.prefixes import Slots
 from thoraxrl.data.vocabulary import END
 
 GREEDY = -1.0
@@ -46,31 +46,32 @@ def decode(
 
 
 class _Policy:
-    """The writer's logits for the words that it is allowed."""
+    """The writer's logits in float32, with a column for each of `tokens`. What it may not write now is at -inf."""
 
     def __init__(self, writer: Writer, encoded: Any, studies: int, tries: int, calls: Tensor | None) -> None:
-        self._writer, self._state = writer, writer.start(encoded, studies, tries)
-        self._grammar_state = GrammarState(writer.grammar, studies * tries, calls) if writer.grammar else None
+        self._state, self._head, device = (
+            writer.start(encoded, studies, tries),
+            writer.head(writer.writable),
+            _device(writer),
+        )
+        self.tokens = (
+            writer.grammar.tokens if writer.grammar else torch.arange(len(writer.never_written), device=device)
+        )
+        self._never_written = writer.never_written[self.tokens]
+        self._grammar_state = (
+            GrammarState(writer.grammar, studies * tries, calls, compacts(device)) if writer.grammar else None
+        )
 
     def step(self, previous: Tensor, rows: Tensor) -> Tensor:
-        grammatical = self._grammar_state.step(previous, rows) if self._grammar_state else None
-        return self._writer.constrain(self._state.step(previous, rows), grammatical)
+        forbidden = self._never_written
+        if self._grammar_state:
+            forbidden = forbidden | ~self._grammar_state.step(previous, rows)
+        return self._head(self._state.step(previous, rows)).float().masked_fill(forbidden, -torch.inf)
 
     def reorder(self, parents: Tensor) -> None:
         self._state.reorder(parents)
         if self._grammar_state:
             self._grammar_state.reorder(parents)
-
-
-def allowed_tokens(
-    writer: Writer, logits: Tensor, reports: Reports, places: Tensor, calls: Tensor | None, top_p: float
-) -> Tensor:
-    """[places, vocabulary]: what `sample` could draw at these `places` of `reports`, which have these `logits`."""
-    grammar = writer.grammar
-    grammatical = reports.slots.unpad(grammar.masks(reports.inputs, calls))[places] if grammar else None
-    allowed = nucleus(writer.constrain(logits, grammatical), top_p).isfinite()
-    # Decoding rounds differently, so a token that was drawn at the nucleus's very edge could now fall outside.
-    return allowed.scatter_(1, reports.targets[places, None], True)
 
 
 def nucleus(logits: Tensor, top_p: float) -> Tensor:
@@ -90,7 +91,8 @@ def next_token_logits(writer: Writer, views: Views, prefixes: Tensor) -> Tensor:
     rows = torch.arange(len(prefixes), device=prefixes.device)
     lengths = (prefixes != END).sum(1).clamp(max=writer.spec.text.token_limit - 1)
     inputs = F.pad(prefixes[:, : lengths.max()], (1, 0), value=END)
-    return torch.stack([policy.step(previous, rows) for previous in inputs.T])[lengths, rows]
+    logits = torch.stack([policy.step(previous, rows) for previous in inputs.T])[lengths, rows]
+    return logits.new_full((len(rows), len(writer.spec.vocabulary)), -torch.inf).index_copy(1, policy.tokens, logits)
 
 
 @torch.no_grad()
@@ -101,11 +103,13 @@ def sample(
     calls: Tensor | None = None,
     temperature: float = 1,
     top_p: float = 1,
+    masks: list[Tensor] | None = None,
 ) -> Sequences:
     """Draw each token at its number in `noise` `[studies, tries, max_tokens]`, uniform on [0, 1).
 
     Where that is GREEDY the likeliest token is taken, so samples and their baseline share one pass.
     The caller supplies the noise so that a study's samples do not depend on its batch or its learner.
+    What each step could draw, `[studies * tries, writable tokens]`, is appended to `masks`, if that is given.
     """
     studies, tries, steps = noise.shape
     device = _device(writer)
@@ -118,9 +122,10 @@ def sample(
         if (rows := _rows_to_run(unfinished, step)) is None:
             break
         logits = state.step(chosen[rows], rows)
-        chosen[rows] = (
-            logits.argmax(-1) if all_greedy else _draw(nucleus(logits / temperature, top_p), draws[rows, step])
-        )
+        logits = logits if all_greedy else nucleus(logits / temperature, top_p)
+        chosen[rows] = state.tokens[logits.argmax(-1) if all_greedy else _draw(logits, draws[rows, step])]
+        if masks is not None:
+            masks.append(Slots(rows, len(tokens)).pad(~logits.isneginf()))
         tokens[:, step] = chosen.masked_fill_(~unfinished, END)
         unfinished = chosen != END
     return _sequences(tokens.view(studies, tries, steps))
@@ -166,8 +171,9 @@ def beam_search(
         lengths = lengths + unfinished
         ranked = extended / lengths.clamp(min=1)[:, None] ** settings.length_penalty
         best = ranked.view(studies, -1).topk(beams).indices
-        parents, chosen = (first_row + best // words).flatten(), (best % words).flatten()
-        scores, lengths, tokens = extended[parents, chosen], lengths[parents], tokens[parents]
+        parents, columns = (first_row + best // words).flatten(), (best % words).flatten()
+        scores, lengths, tokens = extended[parents, columns], lengths[parents], tokens[parents]
+        chosen = state.tokens[columns]
         tokens[:, step] = chosen
         state.reorder(parents)
         unfinished = (chosen != END) & scores.isfinite()

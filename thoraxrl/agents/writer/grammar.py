@@ -17,7 +17,10 @@ ROOT = 0
 
 
 class Grammar(nn.Module):
-    """A tree of the sentences' prefixes. They are sorted, so each node leads to one run of them."""
+    """A tree of the sentences' prefixes. They are sorted, so each node leads to one run of them.
+
+    Nodes are numbered depth by depth, so a node's children are one run too, and no table is as wide as the vocabulary.
+    """
 
     def __init__(self, spec: WriterSpec) -> None:
         super().__init__()
@@ -28,54 +31,65 @@ class Grammar(nn.Module):
         self.findings_within = self.max_tokens if within is None else within
         sentences = sorted(spec.sentences, key=lambda each: vocabulary.encode(each.text.split()))
         words = [tuple(each.text.split()) for each in sentences]
-        tokens = list(map(vocabulary.encode, words))
-        edges, runs, ends = dict[tuple[int, int], int](), [[0, 0]], [False]
+        tokens = [tuple(vocabulary.encode(each)) for each in words]
+        runs: dict[tuple[int, ...], list[int]] = {(): [0, 0]}  # The root's run is empty.
         for number, sentence in enumerate(tokens):
-            node = ROOT
-            for token in sentence:
-                if (node := edges.setdefault((node, token), len(runs))) == len(runs):
-                    runs.append([number, number])
-                    ends.append(False)
-                runs[node][1] = number + 1
-            ends[node] = True
-        children = torch.full((len(runs), len(vocabulary)), ROOT, dtype=torch.int32)  # The root's run is empty.
-        children[torch.tensor(list(edges)).unbind(1)] = torch.tensor(list(edges.values()), dtype=torch.int32)
+            for length in range(1, len(sentence) + 1):
+                runs.setdefault(sentence[:length], [number, number])[1] = number + 1
+        prefixes, whole = sorted(runs, key=lambda prefix: (len(prefix), prefix)), set(tokens)
+        node_of = {prefix: node for node, prefix in enumerate(prefixes)}
+        parents = torch.tensor([-1, *(node_of[prefix[:-1]] for prefix in prefixes[1:])])
+        last_tokens = torch.tensor([END, *(prefix[-1] for prefix in prefixes[1:])])
+        used, columns = last_tokens.unique(return_inverse=True)
+        children = torch.searchsorted(parents, torch.arange(len(prefixes) + 1))
+        self._kinds, self.most_children = len(vocabulary), int(children.diff().max())
         asserts, denies = (
             torch.tensor([[name in getattr(each, side) for name in spec.findings] for each in sentences]).float()
             for side in ("asserts", "denies")
         )
         repeats = _sharing([*each.topics, *phrases_of(own)] for each, own in zip(sentences, words, strict=True))
+        clashes = repeats | (asserts @ denies.T > 0)
+        clashes = clashes | clashes.T
         tables = {
-            "child": children,
-            "runs": torch.tensor(runs),
-            "ends": torch.tensor(ends),
+            "tokens": used,
+            "edges": parents * self._kinds + last_tokens,
+            "columns": columns,
+            "children_from": children,
+            "runs": torch.tensor([runs[prefix] for prefix in prefixes]),
+            "ends": torch.tensor([prefix in whole for prefix in prefixes]),
             "lengths": torch.tensor(list(map(len, tokens))),
             "asserts": asserts,
             "denies": denies,
-            "clashes": repeats | (asserts @ denies.T + denies @ asserts.T > 0),
+            "clashes": clashes,
+            "shut_out": torch.stack([clashes[stating].any(0) for stating in asserts.T > 0]).float(),
         }
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
 
-    child: Tensor  # [nodes, vocabulary]
+    tokens: Tensor  # all that the sentences use, in order. The end token is the first.
+    edges: Tensor  # [nodes]: each one's parent and last token, as one number that rises from node to node
+    columns: Tensor  # [nodes]: where its last token is among `tokens`
+    children_from: Tensor  # [nodes + 1]
     runs: Tensor  # [nodes, 2]: the first sentence under each, and the one after the last
     ends: Tensor  # [nodes]
     lengths: Tensor  # [sentences]
     asserts: Tensor  # [sentences, findings]
     denies: Tensor  # [sentences, findings]
     clashes: Tensor  # [sentences, sentences]
+    shut_out: Tensor  # [findings, sentences]: those that clash with a statement of the finding
 
-    def masks(self, inputs: Tensor, calls: Tensor | None) -> Tensor:
-        """[rows, steps, vocabulary]: what was allowed after each of the `inputs` [rows, steps]."""
-        state, rows = GrammarState(self, len(inputs), calls), torch.arange(len(inputs), device=inputs.device)
-        return torch.stack([state.step(previous, rows) for previous in inputs.T], dim=1)
+    def child(self, nodes: Tensor, tokens: Tensor) -> Tensor:
+        """The root, where no sentence goes on in that way."""
+        edges = nodes * self._kinds + tokens
+        found = torch.searchsorted(self.edges, edges).clamp(max=len(self.edges) - 1)
+        return found.where(self.edges[found] == edges, ROOT)
 
 
 class GrammarState:
     """Reports being written: where each is in its sentence, what it may still say, and what it still must."""
 
-    def __init__(self, grammar: Grammar, rows: int, calls: Tensor | None) -> None:
-        self._grammar, self._room = grammar, grammar.max_tokens
+    def __init__(self, grammar: Grammar, rows: int, calls: Tensor | None, compacts: bool) -> None:
+        self._grammar, self._room, self._compacts = grammar, grammar.max_tokens, compacts
         self._nodes = grammar.runs.new_full((rows,), ROOT)
         self._open = grammar.ends.new_ones(rows, len(grammar.lengths))
         self._unstated = grammar.asserts.new_zeros(rows, grammar.asserts.shape[1])
@@ -83,17 +97,36 @@ class GrammarState:
             self._unstated = (calls > 0.5).float().repeat_interleave(rows // len(calls), dim=0)
             self._open = (1 - self._unstated) @ grammar.asserts.T + self._unstated @ grammar.denies.T == 0
             if grammar.grounded:  # No sentence may shut out a statement that is still to come.
-                due = self._unstated @ grammar.asserts.T
-                self._open &= (due > 0) | (due @ grammar.clashes.float() == 0)
-        self._choices = self._open.clone()  # The sentences that the one in hand may turn out to be.
+                self._open &= (self._unstated @ grammar.asserts.T > 0) | (self._unstated @ grammar.shut_out == 0)
+        # Of the sentences that the one in hand may turn out to be, how many come before each.
+        self._choices_before = grammar.runs.new_zeros(rows, len(grammar.lengths) + 1, dtype=torch.int16)
 
     def step(self, previous: Tensor, rows: Tensor) -> Tensor:
-        """[rows, vocabulary]: what may follow the `previous` token of each of `rows`."""
+        """[rows, grammar.tokens]: what may follow the `previous` token of each of `rows`."""
         grammar = self._grammar
-        nodes = grammar.child[self._nodes[rows], previous].long()
-        ended, sentences = grammar.ends[nodes, None], grammar.runs[nodes, 0]
-        nodes = nodes.masked_fill(ended[:, 0], ROOT)
-        between = (nodes == ROOT)[:, None]
+        reached = grammar.child(self._nodes[rows], previous)
+        self._nodes[rows] = nodes = reached.masked_fill(grammar.ends[reached], ROOT)
+        between = nodes == ROOT
+        may_end, starting = torch.zeros_like(between), between.nonzero()[:, 0] if self._compacts else slice(None)
+        may_end[starting] = self._start_sentences(rows[starting], reached[starting], between[starting, None])
+        self._room -= 1
+
+        first, last = grammar.children_from[nodes, None], grammar.children_from[nodes + 1, None]
+        widest = int((last - first).max()) if self._compacts else grammar.most_children
+        children = first + torch.arange(widest, device=rows.device)
+        children = children.where(children < last, ROOT)
+        runs = F.embedding(children, grammar.runs) + rows[:, None, None] * self._choices_before.shape[1]
+        before, after = self._choices_before.take(runs).unbind(-1)
+        allowed = between.new_zeros(len(rows), len(grammar.tokens))
+        allowed.scatter_(1, grammar.columns[children], leads_on := after > before)
+        # A report is never empty, and no row is left without a choice.
+        allowed[:, END] = may_end & (previous != END) | ~leads_on.any(1)
+        return allowed
+
+    def _start_sentences(self, rows: Tensor, reached: Tensor, between: Tensor) -> Tensor:
+        """Only the rows that are `between` sentences change. Returns which of those have no finding left to state."""
+        grammar = self._grammar
+        ended, sentences = grammar.ends[reached, None], grammar.runs[reached, 0]
         closed = ended & F.embedding(sentences, grammar.clashes) | between & (grammar.lengths >= self._room)
         open_, unstated = self._open[rows] & ~closed, self._unstated[rows] * (1 - ended * grammar.asserts[sentences])
         stating = open_ & (unstated @ grammar.asserts.T > 0)
@@ -101,19 +134,14 @@ class GrammarState:
         # Room is kept for the findings, or training would learn to fill the report until there is none.
         overdue = grammar.max_tokens - self._room >= grammar.findings_within
         reserved = must_state * self._room if overdue else (stating * grammar.lengths).sum(1, keepdim=True)
-        choices = torch.where(between, stating | open_ & (grammar.lengths + reserved < self._room), self._choices[rows])
-        self._nodes[rows], self._open[rows], self._unstated[rows], self._choices[rows] = nodes, open_, unstated, choices
-        self._room -= 1
-
+        choices = stating | open_ & (grammar.lengths < self._room - reserved)
         before = F.pad(choices.cumsum(1, dtype=torch.int16), (1, 0))
-        runs = F.embedding(F.embedding(nodes, grammar.child), grammar.runs)  # Quicker than indexing.
-        allowed = before.gather(1, runs[..., 1]) > before.gather(1, runs[..., 0])
-        # A report is never empty, and no row is left without a choice.
-        allowed[:, END] = (between & ~must_state)[:, 0] & (previous != END) | ~allowed.any(1)
-        return allowed
+        self._open[rows], self._unstated[rows] = open_, unstated
+        self._choices_before[rows] = before.where(between, self._choices_before[rows])
+        return (between & ~must_state)[:, 0]
 
     def reorder(self, parents: Tensor) -> None:
-        for state in (self._nodes, self._open, self._unstated, self._choices):
+        for state in (self._nodes, self._open, self._unstated, self._choices_before):
             state.copy_(state[parents])
 
 

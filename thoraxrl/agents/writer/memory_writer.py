@@ -120,6 +120,15 @@ class MemoryWriter(Writer):
         return [layer.cross_attention.context(patches) for layer in self.decoder]  # type: ignore[operator, union-attr]
 
     def logits(self, encoded: list[Context], reports: Reports) -> Tensor:
+        return self.output(self.hidden_states(encoded, reports))
+
+    def head(self, tokens: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+        if tokens is None:
+            return self.output
+        weight, bias = (each.index_select(0, tokens) for each in (self.output.weight, self.output.bias))
+        return partial(F.linear, weight=weight, bias=bias)
+
+    def hidden_states(self, encoded: list[Context], reports: Reports) -> Tensor:
         # The memory never sees the image, so it is computed once for each distinct prefix in the batch.
         tree = reports.tree
         words = self.embed(tree.words, tree.depths)
@@ -152,14 +161,14 @@ class MemoryWriter(Writer):
         slots: Slots,
     ) -> Tensor:
         if memories is None:
-            norms = self.conditioner.bias.unbind()
+            norms = self.conditioner.bias.clone().unbind()  # PyTorch's FLOP counter fails on a weight's views.
         else:
             norms = self.conditioner(memories).index_select(1, prefix_of_token).unbind()
         tokens = self.dropout(words.index_select(0, prefix_of_token))
         for number, (layer, context) in enumerate(zip(self.decoder, contexts, strict=True)):
             own_norms = norms[2 * NORMS_PER_LAYER * number :]
             tokens = layer(tokens, own_norms, partial(attend_to_words, number), context, slots)
-        return self.output(self.decoder_norm(tokens))
+        return self.decoder_norm(tokens)
 
 
 class CachedDecoding:

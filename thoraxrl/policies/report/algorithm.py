@@ -19,8 +19,8 @@ from thoraxrl.recipes.report import ReportRecipe
 class ReportLearner(RolloutLearner):
     RULES: ClassVar = {"cross_entropy": CrossEntropy, "policy_gradient": PolicyGradient}
 
-    def build(self) -> None:
-        super().build()
+    def fit_statistics(self) -> None:
+        super().fit_statistics()
         self.fit_probe()
 
 

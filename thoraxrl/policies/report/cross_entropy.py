@@ -20,7 +20,7 @@ class CrossEntropy(UpdateRule):
 
         references = self.task.reference_sequences(infos, writer.spec, findings)
         reports = Reports(references.tokens, references.lengths, device)
-        logits = self.learner.forward_train(encoded=encoded, reports=reports)["logits"]
+        logits = self.module.logits(self.learner.forward_train(encoded=encoded, reports=reports)["hidden_states"])
         weights = torch.ones(len(logits), device=device)
         loss = weighted_nll(logits, reports.targets, weights, self.recipe.cross_entropy.label_smoothing)
 

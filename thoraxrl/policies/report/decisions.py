@@ -34,10 +34,12 @@ class DecidingRule(UpdateRule):
         with self.compute.autocast():
             return writer.encode_with(features, calls)
 
-    def sample(self, encoded: Any, noise: np.ndarray, calls: Tensor | None) -> Sequences:
+    def sample(
+        self, encoded: Any, noise: np.ndarray, calls: Tensor | None, masks: list[Tensor] | None = None
+    ) -> Sequences:
         settings = self.recipe.policy_gradient
         with self.compute.autocast():
-            return sample(self.network, encoded, noise, calls, settings.temperature, settings.top_p)
+            return sample(self.network, encoded, noise, calls, settings.temperature, settings.top_p, masks)
 
     @torch.no_grad()
     def decide(

@@ -28,9 +28,13 @@ class WriterModule(NetworkModule):
         return next_token_logits(self.network, views, observations["tokens"].long())
 
     def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Tensor]:
-        """The logits of `reports`, by teacher forcing.
+        """The hidden states of `reports`, by teacher forcing.
 
         The studies come `encoded`, so one pass of the backbone serves the samples, the baseline and the gradient.
         """
         with self.compute.autocast():
-            return {"logits": self.network.logits(batch["encoded"], batch["reports"]).float()}
+            return {"hidden_states": self.network.hidden_states(batch["encoded"], batch["reports"])}
+
+    def logits(self, hidden_states: Tensor) -> Tensor:
+        with self.compute.autocast():
+            return self.network.head()(hidden_states).float()

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer import Writer
-from thoraxrl.agents.writer.decoding import GREEDY, Sequences, allowed_tokens
+from thoraxrl.agents.writer.decoding import GREEDY, Sequences
 from thoraxrl.agents.writer.prefixes import Reports
 from thoraxrl.algorithms import SampledTokens, kl_estimate, make_algorithm
 from thoraxrl.data.vocabulary import END
@@ -34,8 +34,8 @@ class Group:
     calls: Tensor | None
     reports: Reports
     weights: Tensor  # [studies, tries]: the advantages, and then the reference's weight
+    masks: Tensor  # [steps, studies, reports written, writable tokens]: what sampling could draw
     # The first update fills these in, for the sampled tokens.
-    allowed: Tensor | None = None
     old_log_probabilities: Tensor | None = None
     reference_log_probabilities: Tensor | None = None
 
@@ -56,8 +56,8 @@ class PolicyGradient(DecidingRule):
         calls, probabilities = self.decide(request, features, infos, generators)
 
         # A study's samples share its decisions, so the words are credited only with what they can change.
-        encoded = self.encode(writer, features, calls)
-        written = self.sample(encoded, self.sampling_noise(generators), calls)
+        encoded, masks = self.encode(writer, features, calls), list[Tensor]()
+        written = self.sample(encoded, self.sampling_noise(generators), calls, masks)
         with torch.no_grad():  # A reward may be a network.
             played = self.envs.play(*written)
         if probabilities is not None:
@@ -70,7 +70,10 @@ class PolicyGradient(DecidingRule):
             sequences = sequences.followed_by(self.task.reference_sequences(infos, writer.spec, calls))
             weights = np.column_stack([advantages, self.reference_weights(request, infos, calls)])
         device = self.compute.device
-        group = Group(views, calls, Reports(*sequences, device), torch.from_numpy(weights).to(device, torch.float32))
+        allowed = torch.stack(masks).unflatten(1, written.lengths.shape)
+        group = Group(
+            views, calls, Reports(*sequences, device), torch.from_numpy(weights).to(device, torch.float32), allowed
+        )
         loss, result = self.loss_of(group, features, encoded)
         yield loss, result.with_means(advantages.size, _statistics(samples, played, advantages))
 
@@ -81,11 +84,10 @@ class PolicyGradient(DecidingRule):
 
     def loss_of(self, group: Group, features: Views, encoded: Any) -> tuple[Tensor, UpdateResult]:
         reports, algorithm, samples = group.reports, self.algorithm, self.settings.samples
-        logits = self.learner.forward_train(encoded=encoded, reports=reports)["logits"]
+        hidden = self.learner.forward_train(encoded=encoded, reports=reports)["hidden_states"]
         tries = reports.report_of_token % reports.tries
         sampled, taught = (tries < samples).nonzero()[:, 0], (tries == samples).nonzero()[:, 0]
-        distributions = self.sampling_distributions(logits, group, sampled)
-        chosen = distributions.gather(1, reports.targets[sampled, None])[:, 0]
+        distributions, chosen = self.sampling_distributions(self.network, hidden, group, sampled)
         if group.old_log_probabilities is None:
             group.old_log_probabilities = chosen.detach()
             group.reference_log_probabilities = self.under_reference(group, features, sampled)
@@ -102,7 +104,9 @@ class PolicyGradient(DecidingRule):
 
         # A reference may hold <unk>, or a sentence, that the policy never writes, so its logits are not constrained.
         weights = weights * algorithm.report_weights(lengths.flatten(), limit)[reports.report_of_token]
-        loss = loss + weighted_nll(logits[taught], reports.targets[taught], weights[taught])
+        if len(taught):
+            logits = self.module.logits(hidden.index_select(0, taught))
+            loss = loss + weighted_nll(logits, reports.targets[taught], weights[taught])
         return loss, UpdateResult(count).with_means(len(sampled), {name: t.sum().item() for name, t in means.items()})
 
     def advantages(self, rewards: np.ndarray) -> np.ndarray:
@@ -111,14 +115,21 @@ class PolicyGradient(DecidingRule):
             raise UserError(f"'{self.settings.algorithm_name}' must give a finite advantage to each of the samples.")
         return advantages
 
-    def sampling_distributions(self, logits: Tensor, group: Group, sampled: Tensor) -> Tensor:
-        """[sampled tokens, vocabulary], in logs. What could be drawn then stays fixed through the group's updates."""
-        logits = logits[sampled] / self.settings.temperature
-        if group.allowed is None:
-            group.allowed = allowed_tokens(
-                self.network, logits.detach(), group.reports, sampled, group.calls, self.settings.top_p
-            )
-        return logits.masked_fill(~group.allowed, -torch.inf).log_softmax(-1)
+    def sampling_distributions(
+        self, writer: Writer, hidden: Tensor, group: Group, sampled: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """In logs: [sampled tokens, writable tokens], and the entries of those that were drawn.
+
+        What could be drawn then stays fixed through the group's updates.
+        """
+        reports, writable = group.reports, writer.writable
+        with self.compute.autocast():
+            logits = writer.head(writable)(hidden.index_select(0, sampled)).float() / self.settings.temperature
+        numbers, drawn = reports.report_of_token[sampled], reports.targets[sampled]
+        allowed = group.masks[reports.step_of_token[sampled], numbers // reports.tries, numbers % reports.tries]
+        distributions = logits.where(allowed, -torch.inf).log_softmax(-1)
+        columns = drawn if writable is None else torch.searchsorted(writable, drawn)
+        return distributions, distributions.gather(1, columns[:, None])[:, 0]
 
     @torch.no_grad()
     def under_reference(self, group: Group, features: Views, sampled: Tensor) -> Tensor | None:
@@ -127,9 +138,8 @@ class PolicyGradient(DecidingRule):
             return None
         with self.compute.autocast():
             own = features if reference.backbone is self.network.backbone else reference.backbone(group.views)
-            logits = reference.logits(self.encode(reference, own, group.calls), group.reports).float()
-        distributions = self.sampling_distributions(logits, group, sampled)
-        return distributions.gather(1, group.reports.targets[sampled, None])[:, 0]
+            hidden = reference.hidden_states(self.encode(reference, own, group.calls), group.reports)
+        return self.sampling_distributions(reference, hidden, group, sampled)[1]
 
     def set_reference(self, weights: Mapping[str, Tensor]) -> None:
         """It shares with the policy whatever this stage cannot change."""
