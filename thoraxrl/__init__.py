@@ -3,6 +3,7 @@
 Each command has a function of the same name here. Importing the package registers its environments.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,11 @@ if TYPE_CHECKING:
     from thoraxrl.commands.score import score
     from thoraxrl.commands.train import train
     from thoraxrl.commands.tune import tune
+
+# An idle OpenMP thread spins for 300,000 turns, and on shared cores that keeps out the thread that it waits for.
+# It is read once, when torch loads, so it cannot wait for a function to be called.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 __version__ = "0.3.0"
 __all__ = [

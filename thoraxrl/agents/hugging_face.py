@@ -66,6 +66,8 @@ class _TransposedLinear(nn.Module):
         self.weight.data = self.weight.data.T.contiguous().T  # Its shape stays, and its memory is nn.Linear's.
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if torch.is_autocast_enabled(inputs.device.type):  # It keeps the cast of a weight, and not of a view of one.
+            return torch.addmm(self.bias, inputs.flatten(0, -2), self.weight).unflatten(0, inputs.shape[:-1])
         return linear(inputs, self.weight.T, self.bias)
 
 

@@ -14,6 +14,7 @@ from typer import Argument, Option
 
 import thoraxrl
 from thoraxrl.cli import show
+from thoraxrl.cli.quick_import import import_timm
 from thoraxrl.errors import TrainingError, UserError, first_few
 from thoraxrl.registry import TaskName
 
@@ -189,6 +190,7 @@ def predict(
 ) -> None:
     """Write reports for your own images, or classify them."""
     arguments = {name: value for name, value in locals().items() if name != "as_csv"}
+    import_timm()
     _require_answered(_answer("predict", arguments, show.predictions_as_csv if as_csv else show.predictions))
 
 

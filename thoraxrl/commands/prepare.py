@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from thoraxrl.commands.gpus import can_have_gpus
 from thoraxrl.data.cache import split_pixels
 from thoraxrl.data.fingerprints import cached_fingerprints
 from thoraxrl.data.reading import read_dataset
@@ -10,7 +11,7 @@ from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.registry import default_task, definition
-from thoraxrl.runs.config import Overrides, can_have_gpus, data_settings, make_recipe, parse_overrides, placement_flags
+from thoraxrl.runs.config import Overrides, data_settings, make_recipe, parse_overrides, placement_flags
 
 
 def prepare(

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from thoraxrl.commands.gpus import can_have_gpus
 from thoraxrl.errors import TrainingError
 from thoraxrl.files import PathLike
 from thoraxrl.recipes.recipe import Recipe
-from thoraxrl.runs.config import Overrides, can_have_gpus, make_recipe, parse_overrides, placement_flags, resumed_recipe
+from thoraxrl.runs.config import Overrides, make_recipe, parse_overrides, placement_flags, resumed_recipe
 from thoraxrl.storage.run_folder import RunFolder
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+from thoraxrl.commands.gpus import can_have_gpus
 from thoraxrl.envs.making import Registrations
 from thoraxrl.errors import UserError, first_few
 from thoraxrl.files import PathLike, write_text
@@ -13,7 +14,6 @@ from thoraxrl.progress import say, warn
 from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.runs.config import (
     Overrides,
-    can_have_gpus,
     layered,
     make_recipe,
     parse_overrides,

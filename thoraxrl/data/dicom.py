@@ -110,13 +110,13 @@ def _is_image(file: Any) -> bool:
 
 def _open(path: str) -> Any:
     """The header, with the pixels left on disk until they are asked for. None for an image that lacks them."""
-    import pydicom  # It takes a third of a second, and most data has no DICOM.
-    from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
-
     with open(path, "rb") as raw:  # noqa: PTH123
         # With no preamble a file starts with its first tag. Anything else would be parsed as huge elements.
         if not (raw.read(2) in (b"\x02\x00", b"\x08\x00") or has_preamble(path)):
             return None
+    import pydicom  # It takes a third of a second, and most data has no DICOM.
+    from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+
     try:
         file = pydicom.dcmread(path, force=True, defer_size=LARGE_VALUE_BYTES)
         if not _has_pixels(file):

@@ -25,6 +25,8 @@ class Calibration(Settings):
     @classmethod
     def fit(cls, logits: np.ndarray, targets: np.ndarray, gains: np.ndarray | None = None) -> Self:
         """`gains` is how much more "present" pays than "absent" for each. By default, as much as it otherwise loses."""
+        from scipy.optimize import minimize  # Prediction never fits, and is spared importing SciPy.
+
         logits = logits.astype(np.float64)
         known = targets >= 0
         positives, negatives = (targets > 0).sum(0), (targets == 0).sum(0)
@@ -39,8 +41,6 @@ class Calibration(Settings):
 
         labels = logits.shape[1]
         bounds = [SLOPE_BOUNDS, *[(None, None)] * labels]
-        from scipy.optimize import minimize  # Prediction never fits, and is spared importing SciPy.
-
         slope, *offsets = minimize(loss_and_gradient, [1, *[0] * labels], jac=True, bounds=bounds).x.tolist()
         gains = np.where(targets > 0, 1, -1) if gains is None else gains
         columns = zip(_sigmoid(slope * logits + offsets).T, targets.T, gains.T, known.T, strict=True)

@@ -212,12 +212,6 @@ def data_settings(overrides: Overrides | None) -> DataSettings:
     return layered("classify", {}, parse_overrides(overrides)).data
 
 
-def can_have_gpus(hardware: HardwareSettings, in_trials: bool = False) -> bool:
-    from thoraxrl.runs import supply  # It imports torch and Ray, so it waits until it is needed.
-
-    return supply.can_have_gpus(hardware, in_trials)
-
-
 def _has_cuda() -> bool:
     import torch
 
