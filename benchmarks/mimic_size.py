@@ -12,8 +12,10 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import psutil
 from PIL import Image
 
@@ -23,6 +25,7 @@ from thoraxrl.data.images import decode_image
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.studies import image_paths
 from thoraxrl.data.tables import write_table
+from thoraxrl.policies.algorithm import RecipeAlgorithm
 from thoraxrl.runs.cluster import without_cluster
 from thoraxrl.runs.config import make_recipe
 from thoraxrl.runs.training_run import open_algorithm
@@ -51,41 +54,56 @@ def write_studies(folder: Path, source: Path) -> None:
     write_table(folder / "studies.csv", ("study", "patient", "split", "image", "report"), list(rows()))
 
 
-def measure(data: Path) -> None:
-    started, process, hours = time.perf_counter(), psutil.Process(), 0.0
-    with without_cluster(), open_algorithm(make_recipe("report", data, "cpu"), fitted=False) as algorithm:
-        algorithm.get_ready()
-        spec, progress = algorithm.spec, algorithm.progress
-        print(f"{data}: {len(spec.vocabulary)} words, {len(spec.sentences)} sentences.")
-        print(f"  start-up: {time.perf_counter() - started:.0f} s", flush=True)
-        for number, (stage, updates) in enumerate(UPDATES.items()):
-            progress.stage, results = number, []
-            for update in range(updates):
-                progress.epoch, progress.batch = divmod(update, algorithm.updates_per_epoch(stage))
-                steps, seconds = algorithm.lifetime.env_steps, progress.seconds
-                algorithm.training_step()
-                results.append((algorithm.lifetime.env_steps - steps, progress.seconds - seconds))
-            tokens, seconds = (sum(each) / len(each) for each in zip(*results[updates // 6 :], strict=True))
-            validating = time.perf_counter()
-            algorithm.evaluate()
-            validation, memory = time.perf_counter() - validating, process.memory_info()
-            epoch = algorithm.updates_per_epoch(stage) * seconds + validation
-            hours += algorithm.recipe.stage(stage).epochs * epoch / 3600
-            print(
-                f"  {stage}: {seconds:.3f} s an update, {1e6 * seconds / tokens:.0f} µs a token; validation "
-                f"{validation:.0f} s; {(memory.rss - memory.shared) / 1e9:.2f} GB of its own",
-                flush=True,
-            )
-    print(f"  the whole budget at these rates: {hours:.2f} h", flush=True)
+class _Run:
+    """One data set's, in a process of its own."""
+
+    open = ExitStack()
+    algorithm: RecipeAlgorithm
+
+    @classmethod
+    def start(cls, data: Path) -> str:
+        started = time.perf_counter()
+        cls.open.enter_context(without_cluster())
+        cls.algorithm = cls.open.enter_context(open_algorithm(make_recipe("report", data, "cpu"), fitted=False))
+        cls.algorithm.get_ready()
+        spec, seconds = cls.algorithm.spec, time.perf_counter() - started
+        return f"{data}: {len(spec.vocabulary)} words, {len(spec.sentences)} sentences, ready in {seconds:.0f} s"
+
+    @classmethod
+    def update(cls, stage: str, number: int) -> tuple[float, int]:
+        """Its seconds, and the tokens that it taught or sampled."""
+        algorithm, progress = cls.algorithm, cls.algorithm.progress
+        progress.stage = algorithm.recipe.STAGES.index(stage)
+        progress.epoch, progress.batch = divmod(number, algorithm.updates_per_epoch(stage))
+        seconds, tokens = progress.seconds, algorithm.lifetime.env_steps
+        algorithm.training_step()
+        return progress.seconds - seconds, algorithm.lifetime.env_steps - tokens
+
+    @classmethod
+    def summary(cls, stage: str, updates: np.ndarray) -> str:
+        algorithm, started, (seconds, tokens) = cls.algorithm, time.perf_counter(), updates.mean(0)
+        algorithm.evaluate()
+        epoch = algorithm.updates_per_epoch(stage) * seconds + time.perf_counter() - started
+        memory = psutil.Process().memory_info()
+        return (
+            f"{stage}: {seconds:.3f} s an update, {1e6 * seconds / tokens:.0f} µs a token, "
+            f"{algorithm.recipe.stage(stage).epochs * epoch / 3600:.2f} h for the stage at that rate; "
+            f"{(memory.rss - memory.shared) / 1e9:.2f} GB of its own"
+        )
 
 
 def main(folder: Path, source: Path = DEFAULT_DATA) -> None:
     os.environ["THORAXRL_CACHE"] = str(folder / "cache")
     if not (table := folder / "data" / "studies.csv").exists():
         write_studies(table.parent, source)
-    for data in (table, source):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            pool.submit(measure, data).result()
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as large, ProcessPoolExecutor(1, spawn) as small:
+        for pool, data in ((large, table), (small, source)):
+            print(pool.submit(_Run.start, data).result(), flush=True)
+        for stage, count in UPDATES.items():  # They take turns, so that a busy spell slows both.
+            turns = [[pool.submit(_Run.update, stage, n).result() for pool in (large, small)] for n in range(count)]
+            for pool, updates in zip((large, small), np.swapaxes(turns[count // 6 :], 0, 1), strict=True):
+                print(pool.submit(_Run.summary, stage, updates).result(), flush=True)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from thoraxrl.agents.settings import DecodingSettings, WriterSpec
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer.base import build_writer
 from thoraxrl.agents.writer.decoding import beam_search, sample
+from thoraxrl.agents.writer.grammar import GrammarState
 from thoraxrl.agents.writer.prefixes import Reports
 from thoraxrl.data.settings import TextSettings
 from thoraxrl.data.studies import CHEXPERT_FINDINGS, Study
@@ -19,6 +20,7 @@ from thoraxrl.data.vocabulary import Vocabulary
 from thoraxrl.metrics.coherence import faults
 from thoraxrl.metrics.findings.decided import name_findings
 from thoraxrl.metrics.findings.rules import RuleLabeller
+from thoraxrl.policies.report.policy_gradient import _choices
 from thoraxrl.tasks.report.grounding import is_grounded, plain_statements
 from thoraxrl.tasks.report.sentences import TrainingSentences
 
@@ -104,14 +106,19 @@ def test_every_report_ends_in_time(calls):
     assert not any(map(faults, reports))
 
 
+@pytest.mark.usefixtures("either_way")
 def test_the_gradient_is_taken_under_the_policy_that_sampled():
     (writer, encoded), calls = writer_and_encoded(60), as_tensor(CALLS)
     noise = np.random.default_rng(0).random((len(CALLS), 5, 60))
-    steps = []
-    reports = Reports(*sample(writer, encoded, noise, calls, masks=steps), torch.device("cpu"))
-    assert len(writer.writable) < len(VOCABULARY)
-    masks = torch.zeros(len(reports.targets), len(VOCABULARY), dtype=torch.bool)
-    masks[:, writer.writable] = reports.slots.unpad(torch.stack(steps, dim=1))
+    record = []
+    reports = Reports(*sample(writer, encoded, noise, calls, record=record), torch.device("cpu"))
+    places, allowed = _choices(record, reports, samples=5, written=5)
+    assert len(writer.writable) < len(VOCABULARY) and 0 < len(places) < len(reports.targets)
+    masks = torch.nn.functional.one_hot(reports.targets, len(VOCABULARY)).bool()
+    masks[places[:, None], writer.writable] = allowed
+    state, rows = GrammarState(writer.grammar, len(CALLS) * 5, calls.numpy()), np.arange(len(CALLS) * 5)
+    replayed = np.stack([state.step(previous, rows) for previous in reports.inputs.T.numpy()], axis=1)
+    assert reports.slots.unpad(torch.from_numpy(replayed)).equal(masks[:, writer.writable])
     cumulative = writer.logits(encoded, reports).where(masks, -torch.inf).softmax(-1).cumsum(-1)
     draws = 1 - reports.slots.unpad(torch.from_numpy(noise[..., : reports.steps, None].copy()))
     assert (cumulative < draws).sum(-1).equal(reports.targets)

@@ -48,6 +48,8 @@ class Writer(nn.Module, ABC):
         calls_findings = spec.writer.calls_findings
         self.add_module(FINDINGS_KEY, FindingClassifier(spec, backbone) if calls_findings else None)
         self.grammar = Grammar(spec) if spec.sentences else None
+        # The only tokens that it can write, in order, if a grammar leaves it fewer than the vocabulary's.
+        self.writable = nn.Buffer(torch.tensor(self.grammar.tokens), persistent=False) if self.grammar else None
         self.never_written = nn.Buffer(torch.zeros(len(spec.vocabulary), dtype=torch.bool), persistent=False)
         self.never_written[UNKNOWN] = spec.text.protocol != "published"
 
@@ -88,11 +90,6 @@ class Writer(nn.Module, ABC):
     @property
     def probe(self) -> RegionalProbe | None:
         return self.finding_classifier.probe if self.finding_classifier else None
-
-    @property
-    def writable(self) -> Tensor | None:
-        """The only tokens that it can write, in order, if a grammar leaves it fewer than the vocabulary's."""
-        return self.grammar.tokens if self.grammar else None
 
     def hidden_states(self, encoded: Any, reports: Reports) -> Tensor:
         """What `head` turns into logits. A writer that defines both is spared the logits that nothing reads."""

@@ -11,7 +11,6 @@ from thoraxrl.agents.settings import DecodingSettings
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer.base import Writer, compacts
 from thoraxrl.agents.writer.grammar import GrammarState
-from thoraxrl.agents.writer.prefixes import Slots
 from thoraxrl.data.vocabulary import END
 
 GREEDY = -1.0
@@ -45,33 +44,52 @@ def decode(
     return sample(writer, encoded, np.full((studies, 1, writer.spec.text.token_limit), GREEDY), calls)
 
 
+class Draws(NamedTuple):
+    """The tokens that sampling had a choice of. A grammar leaves about half with none."""
+
+    rows: Tensor  # [draws]: of the `studies * tries` reports
+    steps: Tensor  # [draws]
+    allowed: Tensor  # [draws, writable tokens]
+
+
 class _Policy:
     """The writer's logits in float32, with a column for each of `tokens`. What it may not write now is at -inf."""
 
     def __init__(self, writer: Writer, encoded: Any, studies: int, tries: int, calls: Tensor | None) -> None:
-        self._state, self._head, device = (
-            writer.start(encoded, studies, tries),
-            writer.head(writer.writable),
-            _device(writer),
-        )
-        self.tokens = (
-            writer.grammar.tokens if writer.grammar else torch.arange(len(writer.never_written), device=device)
-        )
-        self._never_written = writer.never_written[self.tokens]
-        self._grammar_state = (
-            GrammarState(writer.grammar, studies * tries, calls, compacts(device)) if writer.grammar else None
-        )
+        self._state, self._head = writer.start(encoded, studies, tries), writer.head(writer.writable)
+        every = torch.arange(len(writer.never_written), device=_device(writer))
+        self.tokens = every if writer.writable is None else writer.writable
+        self._ever_allowed, self._grammar_state = ~writer.never_written[self.tokens], None
+        if writer.grammar:
+            called = None if calls is None else (calls > 0.5).cpu().numpy()
+            self._grammar_state = GrammarState(writer.grammar, studies * tries, called)
 
     def step(self, previous: Tensor, rows: Tensor) -> Tensor:
-        forbidden = self._never_written
-        if self._grammar_state:
-            forbidden = forbidden | ~self._grammar_state.step(previous, rows)
-        return self._head(self._state.step(previous, rows)).float().masked_fill(forbidden, -torch.inf)
+        return self._logits(self._state.step(previous, rows), self._grammatical(previous, rows))
+
+    def step_where_free(self, previous: Tensor, rows: Tensor) -> tuple[Tensor, Tensor | slice, Tensor]:
+        """Each row's first allowed column, which of the rows have others too, and the logits of those."""
+        hidden, grammatical = self._state.step(previous, rows), self._grammatical(previous, rows)
+        if grammatical is None:
+            return torch.empty_like(rows), slice(None), self._logits(hidden, None)
+        first = grammatical.argmax(1)
+        has_more = np.flatnonzero(first + grammatical[:, ::-1].argmax(1) + 1 < len(self.tokens))
+        columns, free = (torch.from_numpy(each).to(rows.device) for each in (first, has_more))
+        return columns, free, self._logits(hidden.index_select(0, free), grammatical[has_more])
 
     def reorder(self, parents: Tensor) -> None:
         self._state.reorder(parents)
         if self._grammar_state:
-            self._grammar_state.reorder(parents)
+            self._grammar_state.reorder(parents.cpu().numpy())
+
+    def _grammatical(self, previous: Tensor, rows: Tensor) -> np.ndarray | None:
+        return self._grammar_state.step(previous.cpu().numpy(), rows.cpu().numpy()) if self._grammar_state else None
+
+    def _logits(self, hidden: Tensor, grammatical: np.ndarray | None) -> Tensor:
+        allowed = self._ever_allowed
+        if grammatical is not None:
+            allowed = allowed & torch.from_numpy(grammatical).to(hidden.device)
+        return self._head(hidden).float().where(allowed, -torch.inf)
 
 
 def nucleus(logits: Tensor, top_p: float) -> Tensor:
@@ -103,29 +121,31 @@ def sample(
     calls: Tensor | None = None,
     temperature: float = 1,
     top_p: float = 1,
-    masks: list[Tensor] | None = None,
+    record: list[Draws] | None = None,
 ) -> Sequences:
     """Draw each token at its number in `noise` `[studies, tries, max_tokens]`, uniform on [0, 1).
 
     Where that is GREEDY the likeliest token is taken, so samples and their baseline share one pass.
     The caller supplies the noise so that a study's samples do not depend on its batch or its learner.
-    What each step could draw, `[studies * tries, writable tokens]`, is appended to `masks`, if that is given.
+    Each step's draws are appended to `record`, if that is given.
     """
     studies, tries, steps = noise.shape
     device = _device(writer)
     draws = torch.from_numpy(noise.reshape(-1, steps)).to(device, torch.float32)
-    all_greedy = bool((noise == GREEDY).all())
+    all_greedy, any_greedy = bool((noise == GREEDY).all()), GREEDY in noise
     state = _Policy(writer, encoded, studies, tries, calls)
     tokens = torch.full((studies * tries, steps), END, device=device)
     chosen, unfinished = tokens[:, 0].clone(), torch.ones(len(tokens), dtype=torch.bool, device=device)
     for step in range(steps):
         if (rows := _rows_to_run(unfinished, step)) is None:
             break
-        logits = state.step(chosen[rows], rows)
-        logits = logits if all_greedy else nucleus(logits / temperature, top_p)
-        chosen[rows] = state.tokens[logits.argmax(-1) if all_greedy else _draw(logits, draws[rows, step])]
-        if masks is not None:
-            masks.append(Slots(rows, len(tokens)).pad(~logits.isneginf()))
+        columns, free, logits = state.step_where_free(chosen[rows], rows)
+        if not all_greedy:
+            logits = nucleus(logits if temperature == 1 else logits / temperature, top_p)
+        columns[free] = logits.argmax(-1) if all_greedy else _draw(logits, draws[rows[free], step], any_greedy)
+        chosen[rows] = state.tokens[columns]
+        if record is not None:
+            record.append(Draws(rows[free], torch.full_like(rows[free], step), ~logits.isneginf()))
         tokens[:, step] = chosen.masked_fill_(~unfinished, END)
         unfinished = chosen != END
     return _sequences(tokens.view(studies, tries, steps))
@@ -141,10 +161,11 @@ def _rows_to_run(unfinished: Tensor, step: int) -> Tensor | None:
     return torch.arange(len(unfinished), device=unfinished.device)
 
 
-def _draw(logits: Tensor, noise: Tensor) -> Tensor:
+def _draw(logits: Tensor, noise: Tensor, any_greedy: bool) -> Tensor:
     cumulative = logits.softmax(-1).cumsum(-1)
-    drawn = (cumulative < (1 - noise[:, None]).clamp(1e-9, 1) * cumulative[:, -1:]).sum(-1)
-    return torch.where(noise == GREEDY, logits.argmax(-1), drawn)
+    drawn = torch.searchsorted(cumulative, (1 - noise[:, None]).clamp(1e-9, 1) * cumulative[:, -1:])[:, 0]
+    drawn = drawn.clamp(max=logits.shape[1] - 1)  # Weights that are not finite are found later, by their loss.
+    return torch.where(noise == GREEDY, logits.argmax(-1), drawn) if any_greedy else drawn
 
 
 @torch.no_grad()

@@ -28,6 +28,7 @@ from thoraxrl.agents.writer.memory import NormConditioner, RelationalMemory, con
 from thoraxrl.agents.writer.prefixes import Reports, Slots
 
 NORMS_PER_LAYER = 3
+KEPT_SHARE = 0.7
 
 AttendToWords = Callable[[int, Tensor], Tensor]
 
@@ -186,6 +187,7 @@ class CachedDecoding:
         self._memories = None if writer.memory is None else writer.memory.initial()
         self._prefix_of_row = torch.zeros(rows, dtype=torch.long, device=self._cache.device)
         self._compacts, self._position = compacts(self._cache.device), 0
+        self._held, self._has_beams = torch.arange(rows, device=self._cache.device), False
 
     def step(self, previous: Tensor, rows: Tensor) -> Tensor:
         writer, position, slots = self._writer, self._position, Slots(rows, self._rows)
@@ -199,16 +201,27 @@ class CachedDecoding:
         if writer.memory is not None and self._memories is not None:
             self._memories = writer.memory(self._memories.index_select(0, parents), words)
 
+        held = self._slots_in_the_cache(rows)
+
         def attend_to_words(layer: int, projected: Tensor) -> Tensor:
-            parts = split_heads(slots.pad(projected).view(self._rows, 3, 1, -1), writer.settings.heads)
+            parts = split_heads(held.pad(projected).view(len(self._held), 3, 1, -1), writer.settings.heads)
             self._cache[layer, :, :, :, position : position + 1] = parts[:, 1:].transpose(0, 1)
             keys, values = self._cache[layer, :, :, :, : position + 1]
-            return slots.unpad(attention(parts[:, 0], keys, values))
+            return held.unpad(attention(parts[:, 0], keys, values))
 
         self._position += 1
         return writer.decode(words, self._memories, prefixes, attend_to_words, self._contexts, slots)
 
+    def _slots_in_the_cache(self, rows: Tensor) -> Slots:
+        """Finished reports leave it now and then. A finished beam's row may be used again, so those stay."""
+        if self._compacts and self._position and not self._has_beams and len(rows) <= KEPT_SHARE * len(self._held):
+            kept = self._cache[..., : self._position, :].index_select(2, torch.searchsorted(self._held, rows))
+            self._cache, self._held = self._cache[:, :, : len(rows)], rows
+            self._cache[..., : self._position, :] = kept
+        return Slots(torch.searchsorted(self._held, rows), len(self._held))
+
     def reorder(self, parents: Tensor) -> None:
+        self._has_beams = True
         filled = self._cache[..., : self._position, :]
         if self._compacts:
             moved = (parents != torch.arange(self._rows)).nonzero()[:, 0]

@@ -49,7 +49,6 @@ class Reports:
         self.slots = Slots(self._tensor(np.flatnonzero(self._real)), self._real.size)
         self.targets = self._tensor(tokens[self._real])  # [tokens]
         self.report_of_token = self._tensor(self._real.nonzero()[0])  # [tokens]
-        self.step_of_token = self._tensor(self._real.nonzero()[1])  # [tokens]
         self.lengths = self._tensor(np.ascontiguousarray(lengths))  # [studies, tries]
 
     @property

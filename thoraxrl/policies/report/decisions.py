@@ -10,7 +10,7 @@ from torch import Tensor
 from thoraxrl.agents.probe import folds_of
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer import Writer
-from thoraxrl.agents.writer.decoding import Sequences, sample
+from thoraxrl.agents.writer.decoding import Draws, Sequences, sample
 from thoraxrl.envs.base import Info
 from thoraxrl.envs.batch import patients_of
 from thoraxrl.policies.report.finding_values import choose_flips, regression_sums
@@ -35,11 +35,11 @@ class DecidingRule(UpdateRule):
             return writer.encode_with(features, calls)
 
     def sample(
-        self, encoded: Any, noise: np.ndarray, calls: Tensor | None, masks: list[Tensor] | None = None
+        self, encoded: Any, noise: np.ndarray, calls: Tensor | None, record: list[Draws] | None = None
     ) -> Sequences:
         settings = self.recipe.policy_gradient
         with self.compute.autocast():
-            return sample(self.network, encoded, noise, calls, settings.temperature, settings.top_p, masks)
+            return sample(self.network, encoded, noise, calls, settings.temperature, settings.top_p, record)
 
     @torch.no_grad()
     def decide(

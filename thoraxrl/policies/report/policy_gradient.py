@@ -11,7 +11,7 @@ from torch import Tensor
 
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer import Writer
-from thoraxrl.agents.writer.decoding import GREEDY, Sequences
+from thoraxrl.agents.writer.decoding import GREEDY, Draws, Sequences
 from thoraxrl.agents.writer.prefixes import Reports
 from thoraxrl.algorithms import SampledTokens, kl_estimate, make_algorithm
 from thoraxrl.data.vocabulary import END
@@ -34,10 +34,15 @@ class Group:
     calls: Tensor | None
     reports: Reports
     weights: Tensor  # [studies, tries]: the advantages, and then the reference's weight
-    masks: Tensor  # [steps, studies, reports written, writable tokens]: what sampling could draw
+    choices: Tensor  # [choices]: where the sampled tokens that could have been others are among the reports' tokens
+    allowed: Tensor  # [choices, writable tokens]
     # The first update fills these in, for the sampled tokens.
     old_log_probabilities: Tensor | None = None
     reference_log_probabilities: Tensor | None = None
+
+    def for_each_token(self, values: Tensor) -> Tensor:
+        """From one value for each choice. Any other token has 0, which is its log-probability and its entropy."""
+        return values.new_zeros(len(self.reports.targets)).index_copy(0, self.choices, values)
 
 
 class PolicyGradient(DecidingRule):
@@ -56,8 +61,8 @@ class PolicyGradient(DecidingRule):
         calls, probabilities = self.decide(request, features, infos, generators)
 
         # A study's samples share its decisions, so the words are credited only with what they can change.
-        encoded, masks = self.encode(writer, features, calls), list[Tensor]()
-        written = self.sample(encoded, self.sampling_noise(generators), calls, masks)
+        encoded, draws = self.encode(writer, features, calls), list[Draws]()
+        written = self.sample(encoded, self.sampling_noise(generators), calls, draws)
         with torch.no_grad():  # A reward may be a network.
             played = self.envs.play(*written)
         if probabilities is not None:
@@ -69,11 +74,9 @@ class PolicyGradient(DecidingRule):
         if settings.cross_entropy_weight:
             sequences = sequences.followed_by(self.task.reference_sequences(infos, writer.spec, calls))
             weights = np.column_stack([advantages, self.reference_weights(request, infos, calls)])
-        device = self.compute.device
-        allowed = torch.stack(masks).unflatten(1, written.lengths.shape)
-        group = Group(
-            views, calls, Reports(*sequences, device), torch.from_numpy(weights).to(device, torch.float32), allowed
-        )
+        reports = Reports(*sequences, device := self.compute.device)
+        choices = _choices(draws, reports, settings.samples, written.lengths.shape[1])
+        group = Group(views, calls, reports, torch.from_numpy(weights).to(device, torch.float32), *choices)
         loss, result = self.loss_of(group, features, encoded)
         yield loss, result.with_means(advantages.size, _statistics(samples, played, advantages))
 
@@ -87,7 +90,8 @@ class PolicyGradient(DecidingRule):
         hidden = self.learner.forward_train(encoded=encoded, reports=reports)["hidden_states"]
         tries = reports.report_of_token % reports.tries
         sampled, taught = (tries < samples).nonzero()[:, 0], (tries == samples).nonzero()[:, 0]
-        distributions, chosen = self.sampling_distributions(self.network, hidden, group, sampled)
+        distributions, chosen = self.sampling_distributions(self.network, hidden, group)
+        chosen = chosen[sampled]
         if group.old_log_probabilities is None:
             group.old_log_probabilities = chosen.detach()
             group.reference_log_probabilities = self.under_reference(group, features, sampled)
@@ -95,7 +99,9 @@ class PolicyGradient(DecidingRule):
         weights = group.weights.flatten()[reports.report_of_token]
         numbers = (reports.report_of_token // reports.tries * samples + tries)[sampled]
         tokens = SampledTokens(chosen, group.old_log_probabilities, weights[sampled], numbers)
-        entropy = entropy_of(distributions if self.settings.entropy_coef else distributions.detach())
+        entropy = group.for_each_token(
+            entropy_of(distributions if self.settings.entropy_coef else distributions.detach())
+        )[sampled]
         means = {"entropy": entropy, "clipped": algorithm.clipped(tokens)}
         if group.reference_log_probabilities is not None:
             means["kl"] = kl_estimate(tokens, group.reference_log_probabilities)
@@ -115,21 +121,17 @@ class PolicyGradient(DecidingRule):
             raise UserError(f"'{self.settings.algorithm_name}' must give a finite advantage to each of the samples.")
         return advantages
 
-    def sampling_distributions(
-        self, writer: Writer, hidden: Tensor, group: Group, sampled: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """In logs: [sampled tokens, writable tokens], and the entries of those that were drawn.
+    def sampling_distributions(self, writer: Writer, hidden: Tensor, group: Group) -> tuple[Tensor, Tensor]:
+        """In logs: [choices, writable tokens], and the probability of each of the reports' tokens.
 
-        What could be drawn then stays fixed through the group's updates.
+        What could be drawn stays fixed through the group's updates.
         """
-        reports, writable = group.reports, writer.writable
         with self.compute.autocast():
-            logits = writer.head(writable)(hidden.index_select(0, sampled)).float() / self.settings.temperature
-        numbers, drawn = reports.report_of_token[sampled], reports.targets[sampled]
-        allowed = group.masks[reports.step_of_token[sampled], numbers // reports.tries, numbers % reports.tries]
-        distributions = logits.where(allowed, -torch.inf).log_softmax(-1)
-        columns = drawn if writable is None else torch.searchsorted(writable, drawn)
-        return distributions, distributions.gather(1, columns[:, None])[:, 0]
+            logits = writer.head(writer.writable)(hidden.index_select(0, group.choices)).float()
+        distributions = (logits / self.settings.temperature).where(group.allowed, -torch.inf).log_softmax(-1)
+        drawn = group.reports.targets[group.choices]
+        columns = drawn if writer.writable is None else torch.searchsorted(writer.writable, drawn)
+        return distributions, group.for_each_token(distributions.gather(1, columns[:, None])[:, 0])
 
     @torch.no_grad()
     def under_reference(self, group: Group, features: Views, sampled: Tensor) -> Tensor | None:
@@ -139,7 +141,7 @@ class PolicyGradient(DecidingRule):
         with self.compute.autocast():
             own = features if reference.backbone is self.network.backbone else reference.backbone(group.views)
             hidden = reference.hidden_states(self.encode(reference, own, group.calls), group.reports)
-        return self.sampling_distributions(reference, hidden, group, sampled)[1]
+        return self.sampling_distributions(reference, hidden, group)[1][sampled]
 
     def set_reference(self, weights: Mapping[str, Tensor]) -> None:
         """It shares with the policy whatever this stage cannot change."""
@@ -166,6 +168,17 @@ class PolicyGradient(DecidingRule):
         if calls is not None and not self.network.spec.stated_as:
             weights *= (calls == self.task.reference_findings(infos, self.network)).all(1).cpu().numpy()
         return weights
+
+
+def _choices(draws: Sequence[Draws], reports: Reports, samples: int, written: int) -> tuple[Tensor, Tensor]:
+    """Of the `written` reports of a study, only the samples count. On a GPU, rows also draw after they have ended."""
+    rows, steps, allowed = map(torch.cat, zip(*draws, strict=True))
+    numbers, lengths = (
+        rows // written * reports.tries + (rows % written).clamp(max=samples - 1),
+        reports.lengths.flatten(),
+    )
+    counted = ((rows % written < samples) & (steps < lengths[numbers])).nonzero()[:, 0]
+    return ((lengths.cumsum(0) - lengths)[numbers] + steps)[counted], allowed[counted]
 
 
 def _statistics(samples: Sequences, played: Played, advantages: np.ndarray) -> dict[str, float]:
