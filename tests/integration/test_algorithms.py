@@ -35,8 +35,8 @@ def test_the_loss_has_the_log_probabilities_that_were_sampled_from(few, changes)
     fixed = {"cross_entropy.epochs": 0, "decoding.finding_threshold": 0.5}
     drawn, draw = [], decoding._draw
 
-    def spy(logits, noise):
-        tokens = draw(logits, noise)
+    def spy(logits, *noise):
+        tokens = draw(logits, *noise)
         drawn.extend(logits.log_softmax(-1).gather(1, tokens[:, None])[:, 0].tolist())
         return tokens
 
@@ -45,6 +45,7 @@ def test_the_loss_has_the_log_probabilities_that_were_sampled_from(few, changes)
         with patch.object(decoding, "_draw", spy), patch.object(rule, "loss_of", wraps=rule.loss_of) as loss_of:
             algorithm.training_step()
     group = loss_of.call_args.args[0]
+    drawn += [0] * (len(group.old_log_probabilities) - len(group.choices))  # A grammar leaves no choice of these.
     assert sorted(group.old_log_probabilities.tolist()) == pytest.approx(sorted(drawn), abs=1e-4)
     assert group.reference_log_probabilities.tolist() == pytest.approx(group.old_log_probabilities.tolist(), abs=1e-5)
     assert min(drawn) < -0.5

@@ -1,5 +1,6 @@
 """The report writer of the RMPT paper: a Transformer encoder over patches, and a memory-driven decoder."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -141,10 +142,12 @@ class MemoryWriter(Writer):
             memories = torch.cat(levels[1:])
 
         def attend_to_words(layer: int, projected: Tensor) -> Tensor:
-            padded = reports.slots.pad(projected).unflatten(0, (-1, reports.steps))
-            return reports.slots.unpad(self_attention(padded, self.settings.heads, causal=True))
+            slots, shapes = reports.by_length
+            groups = zip(slots.pad(projected).split(list(map(math.prod, shapes))), shapes, strict=True)
+            each = (self_attention(own.unflatten(0, shape), self.settings.heads, causal=True) for own, shape in groups)
+            return slots.unpad(torch.cat([seen.flatten(0, 1) for seen in each]))
 
-        return self.decode(words, memories, tree.node_of_token, attend_to_words, encoded, reports.slots)
+        return self.decode(words, memories, tree.node_of_token, attend_to_words, encoded, reports.by_study)
 
     def start(self, encoded: list[Context], studies: int, tries: int) -> CachedDecoding:
         return CachedDecoding(self, encoded, studies * tries)

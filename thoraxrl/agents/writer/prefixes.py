@@ -9,21 +9,21 @@ from torch import Tensor
 
 from thoraxrl.data.vocabulary import END
 
+LENGTH_GROUPS = 4
+
 
 class Slots:
     """Where the rows of a flat tensor sit in a padded one. Linear layers run flat; attention runs padded."""
 
-    def __init__(self, index: Tensor, size: int) -> None:
-        self.index, self._size = index, size
+    def __init__(self, index: Tensor, size: int, in_order: bool = True) -> None:
+        self.index, self._size, self._is_all = index, size, in_order and len(index) == size
 
     def pad(self, flat: Tensor) -> Tensor:
-        if len(self.index) == self._size:
-            return flat
-        return flat.new_zeros(self._size, flat.shape[-1]).index_copy_(0, self.index, flat)
+        return flat if self._is_all else flat.new_zeros(self._size, flat.shape[-1]).index_copy_(0, self.index, flat)
 
     def unpad(self, padded: Tensor) -> Tensor:
         rows = padded.reshape(self._size, -1)
-        return rows if len(self.index) == self._size else rows.index_select(0, self.index)
+        return rows if self._is_all else rows.index_select(0, self.index)
 
 
 class PrefixTree(NamedTuple):
@@ -55,6 +55,29 @@ class Reports:
     def inputs(self) -> Tensor:
         """[studies * tries, steps]: the token before each target. The end token also starts a report."""
         return self._tensor(self._inputs)
+
+    @cached_property
+    def by_study(self) -> Slots:
+        """[studies * the most tokens that one has]."""
+        counts = self._real.reshape(self.studies, -1).sum(1)
+        return Slots(
+            self._tensor(np.flatnonzero(np.arange(counts.max()) < counts[:, None])), self.studies * int(counts.max())
+        )
+
+    @cached_property
+    def by_length(self) -> tuple[Slots, list[tuple[int, int]]]:
+        """Groups of reports of like length, one after another, and each group's [reports, steps].
+
+        Padded to the longest of all, a few long reports would make attention several times the work.
+        """
+        lengths = self._real.sum(1)
+        count = min(LENGTH_GROUPS, len(np.unique(lengths)))
+        order = np.argsort(lengths, kind="stable")
+        shapes = [(len(group), int(lengths[group[-1]])) for group in np.array_split(order, count)]
+        widths = np.repeat([steps for _, steps in shapes], [reports for reports, _ in shapes])
+        starts = (widths.cumsum() - widths)[order.argsort()]
+        index = (starts[:, None] + np.arange(self.steps))[self._real]
+        return Slots(self._tensor(index), int(widths.sum()), in_order=bool((np.diff(order) == 1).all())), shapes
 
     @cached_property
     def tree(self) -> PrefixTree:

@@ -16,7 +16,7 @@ report:
       net_benefit: {thresholds: {Cardiomegaly: 0.16, Lung Opacity: 0.16, Atelectasis: 0.12, Pleural Effusion: 0.09}}
   cross_entropy: {epochs: 8, updates_per_epoch: 2500, batch_size: 16, learning_rate: 1.5e-3, backbone_factor: 0.02}
   policy_gradient:
-    {epochs: 5, updates_per_epoch: 3000, batch_size: 16, learning_rate: 8e-4, backbone_factor: 0,
+    {epochs: 5, updates_per_epoch: 1800, batch_size: 16, learning_rate: 8e-4, backbone_factor: 0,
      baseline: leave_one_out, samples: 5, flips: 4, even_advantages: true, cross_entropy_weight: 0.1, cross_entropy_end: 0.1}
 
 report/language_model:
