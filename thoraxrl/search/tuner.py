@@ -85,8 +85,7 @@ def _run_trials(plan: Plan, scratch: Path) -> list[str]:
         param_space={"trial": space},
         tune_config=tune.TuneConfig(
             search_alg=searcher,
-            # A waiting process would hold the lock of a paused trial that another process is to go on with.
-            reuse_actors=search.scheduler != "pbt" and search.searcher != "optuna",
+            reuse_actors=_no_trial_comes_twice(plan),
             scheduler=_scheduler(plan),
             num_samples=trials if searcher else 1,
             trial_name_creator=lambda trial: trial_identity(trial.config, plan)[0],
@@ -109,6 +108,14 @@ def _run_trials(plan: Plan, scratch: Path) -> list[str]:
         say(f"Stopped. To go on with the search in {plan.folder}, repeat the command with --resume.")
         raise KeyboardInterrupt
     return reporter.errors
+
+
+def _no_trial_comes_twice(plan: Plan) -> bool:
+    """A process that waits to be reused holds its last trial's lock. PBT pauses trials, and Optuna may draw a point
+    again unless the space is continuous."""
+    search = plan.search
+    is_continuous = any(each.uniform or each.log_uniform for each in search.dimensions.values())
+    return search.scheduler != "pbt" and (search.searcher != "optuna" or is_continuous)
 
 
 def _tunes_storage(plan: Plan) -> dict[str, Any]:
