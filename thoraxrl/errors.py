@@ -31,7 +31,7 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     if nearest := get_close_matches(name, choices, n=1):
         return f"Did you mean '{nearest[0]}'?"
-    return f"Choose from: {', '.join(choices)}."
+    return f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."
 
 
 def first_few(items: Sequence[str], separator: str = ", ", limit: int = 5) -> str:

@@ -28,6 +28,7 @@ app = typer.Typer(
 
 # At Python's 700, a quarter of a large start-up goes on scanning modules and studies that are all still in use.
 ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+ONLY_RUN_A_MODEL = ("predict", "evaluate", "compare", "few_shot")
 
 DATA_HELP = "A data set's folder or table, on this machine or at a URI such as s3://bucket/data."
 Data = Annotated[str, Argument(help=DATA_HELP)]
@@ -55,6 +56,8 @@ def _answer(command: str, arguments: dict[str, Any], printer: Callable[[Any], No
     """Each command's parameters are those of its Python function, and `as_json`."""
     as_json = arguments.pop("as_json")
     with redirect_stdout(sys.stderr):  # Libraries and plug-ins print too.
+        if command in ONLY_RUN_A_MODEL:
+            import_timm()
         result = getattr(thoraxrl, command)(**arguments)
     if as_json:
         print(json.dumps(result, indent=1))
@@ -190,7 +193,6 @@ def predict(
 ) -> None:
     """Write reports for your own images, or classify them."""
     arguments = {name: value for name, value in locals().items() if name != "as_csv"}
-    import_timm()
     _require_answered(_answer("predict", arguments, show.predictions_as_csv if as_csv else show.predictions))
 
 

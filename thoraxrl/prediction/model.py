@@ -28,7 +28,7 @@ from thoraxrl.storage.output_folder import OutputFolder
 from thoraxrl.stores.mirror import fetched, with_uris
 from thoraxrl.stores.places import Uri, parse_place
 
-BATCH = 16
+BATCH = 32
 
 Input = PathLike | np.ndarray | Image.Image
 Inputs = Input | Sequence[Input]
