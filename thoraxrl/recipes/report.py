@@ -12,7 +12,7 @@ from thoraxrl.recipes.recipe import Recipe
 from thoraxrl.recipes.settings import CrossEntropyStage, PolicyGradientStage
 
 # What each sampled report adds to the time of a cross-entropy update, as measured on a CPU.
-REPORT_COST, REPORT_COST_BESIDE_A_BACKBONE = 0.6, 0.15
+REPORT_COST, REPORT_COST_BESIDE_A_BACKBONE = 0.8, 0.15
 
 
 class ReportRecipe(Recipe):
