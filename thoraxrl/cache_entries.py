@@ -16,7 +16,8 @@ ABOUT = ".about"
 NAMES = {
     "images": re.compile(r"([0-9a-f]{24})\.(?:pixels|partial|broken|fingerprints|about)"),
     "features": re.compile(r"([0-9a-f]{24}-[a-z]+(?::\d+)?-b?float\d\d)(?:\.sqlite|\.sqlite-journal|\.about)?"),
-    "stores": re.compile(r"([a-z0-9]+-[0-9a-f]{8}/[^/]+?)(?:\.about|(?<!\.lock))"),
+    # A run that is being written to a store works in a folder beside the copies.
+    "stores": re.compile(r"((?!writing-)[a-z0-9]+-[0-9a-f]{8}/[^/]+?)(?:\.about|(?<!\.lock))"),
 }
 
 
@@ -61,6 +62,6 @@ def note_use(path: Path, about: str) -> None:
 def require_room(folder: Path, needed: int, what: str) -> None:
     if needed > (free := shutil.disk_usage(folder).free):
         raise UserError(
-            f"{what} needs {needed / 1e9:.1f} GB and {folder} has {free / 1e9:.1f} GB free. Make room with "
-            "`thoraxrl cache --prune`, or set THORAXRL_CACHE to a folder that has more."
+            f"{what} needs {needed / 1e9:.1f} GB and {folder} has {free / 1e9:.1f} GB free. Run "
+            "`thoraxrl cache --prune`, or set THORAXRL_CACHE to a folder with more room."
         )

@@ -52,6 +52,14 @@ def test_resuming_short_epochs_is_exact_and_fits_nothing_again(few, tmp_path):
     assert not differing(last_state(tmp_path / "whole"), last_state(tmp_path / "cut"))
 
 
+def test_an_algorithm_that_was_to_be_restored_and_is_trained_instead_fits_first(few):
+    with open_algorithm(quick_recipe("report", few, **PROBED), fitted=False) as algorithm:
+        probe = algorithm.get_module().network.probe
+        assert not probe.studies_seen.any()
+        algorithm.training_step()
+        assert probe.studies_seen.all()
+
+
 def test_a_preset_does_not_bring_a_later_setting_into_an_earlier_run():
     stored = yaml.safe_load(yaml.safe_dump(make_recipe("report", None, "cpu").model_dump(mode="json")))
     assert stored["cross_entropy"].pop("updates_per_epoch")

@@ -171,5 +171,5 @@ def test_a_cut_cache_is_built_again(own, tmp_path, monkeypatch, kept):
         files = [file for file in (tmp_path / "cache").rglob("*") if file.is_file()]
         for file in files:
             file.write_bytes(file.read_bytes()[: int(kept * file.stat().st_size)])
-    assert {".pixels", ".broken", ".fingerprints", ".npy"} <= {file.suffix for file in files}
+    assert {".pixels", ".broken", ".fingerprints", ".sqlite"} <= {file.suffix for file in files}
     assert weights[0] == weights[1]

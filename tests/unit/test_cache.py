@@ -116,7 +116,7 @@ def test_pruning_removes_what_is_ours_and_unused_and_nothing_else(few, folder):
     train, test = (split_pixels(dataset, split, "report", 16).file for split in ("train", "test"))
     FeatureCache(Encoder(), NAME, "a backbone")(PIXELS)
     ours = [f"features/{'cd' * 12}-cuda:0-bfloat16/1.npy", "stores/s3-0123abcd/my.bucket/data/table.csv"]
-    others = ["images/holiday.png", "features/mine.sqlite", "stores/writing-1234/run/config.yaml", "notes.txt"]
+    others = ["images/holiday.png", "features/mine.sqlite", "stores/writing-1234abcd/run/config.yaml", "notes.txt"]
     for name in (*ours, *others):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("12345")

@@ -241,7 +241,7 @@ def test_a_cache_build_goes_on_after_a_kill_and_checks_the_disk_first(own, monke
             raise KeyboardInterrupt
         return decode_image(path, size)
 
-    with patch.object(cache.shutil, "disk_usage") as usage, pytest.raises(UserError, match="more room"):
+    with patch("shutil.disk_usage") as usage, pytest.raises(UserError, match="more room"):
         usage.return_value.free = 100
         cache.PixelCache(studies, 24)
     with patch.object(cache, "decode_image", dying), pytest.raises(KeyboardInterrupt):

@@ -144,6 +144,7 @@ class RecipeAlgorithm(Checkpointing, UnsupportedMethods, NoLogFolder, Algorithm)
         return self._result()
 
     def training_step(self) -> None:
+        self.fit_statistics()
         started, progress, batches = time.monotonic(), self.progress, self.epoch_batches()
         if self.finished or progress.batch == len(batches):
             raise UserError("The epoch has no more batches. Algorithm.train() validates it, and moves on to the next.")
@@ -168,6 +169,7 @@ class RecipeAlgorithm(Checkpointing, UnsupportedMethods, NoLogFolder, Algorithm)
         return self._evaluation
 
     def predict_validation(self, with_callbacks: bool) -> tuple[list[Any], EpisodeStats]:
+        self.fit_statistics()
         batches, learners, stage = self.validation_batches, len(self.learner_group), self.trained_stage
         shares = [batches[rank::learners] for rank in range(learners)]
         answers = self.learner_group.map(lambda learner, own: learner.validate(stage, own, with_callbacks), shares)

@@ -31,13 +31,14 @@ class RecipeConfig(AlgorithmConfig):
     MODULE: ClassVar[type[NetworkModule]]
     LEARNER: ClassVar[type]
 
+    fits_later = False
+    """Whether the Algorithm leaves `fit_statistics` until it is needed, since a checkpoint may be restored first."""
+
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class)
         self.recipe: dict[str, Any] = {}
         """Nested as in config.yaml. Under Tune, any value may be a search space."""
         self.registrations = Registrations([])
-        self.fits_later = False
-        """Whether the Algorithm is built without `fit_statistics`, since a checkpoint may be about to be restored."""
 
         # The recipe decides these until they are set. RLlib's defaults could not be told from a user's choice.
         self.lr = self.gamma = self.train_batch_size = self.num_learners = self.num_gpus_per_learner = None
