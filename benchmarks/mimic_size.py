@@ -64,7 +64,7 @@ class _Run:
     def start(cls, data: Path) -> str:
         started = time.perf_counter()
         cls.open.enter_context(without_cluster())
-        cls.algorithm = cls.open.enter_context(open_algorithm(make_recipe("report", data, "cpu"), fitted=False))
+        cls.algorithm = cls.open.enter_context(open_algorithm(make_recipe("report", data, "cpu"), fits_later=True))
         cls.algorithm.get_ready()
         spec, seconds = cls.algorithm.spec, time.perf_counter() - started
         return f"{data}: {len(spec.vocabulary)} words, {len(spec.sentences)} sentences, ready in {seconds:.0f} s"

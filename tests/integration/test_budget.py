@@ -53,7 +53,7 @@ def test_resuming_short_epochs_is_exact_and_fits_nothing_again(few, tmp_path):
 
 
 def test_an_algorithm_that_was_to_be_restored_and_is_trained_instead_fits_first(few):
-    with open_algorithm(quick_recipe("report", few, **PROBED), fitted=False) as algorithm:
+    with open_algorithm(quick_recipe("report", few, **PROBED), fits_later=True) as algorithm:
         probe = algorithm.get_module().network.probe
         assert not probe.studies_seen.any()
         algorithm.training_step()

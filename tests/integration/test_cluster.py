@@ -114,7 +114,7 @@ class TestOnOurCluster:
             learner.images, learner.envs._features._encode = 0, counted
 
         recipe = quick_recipe("report", few, **{"hardware.learners": 2, "backbone.frozen": True, "seed": 1801})
-        with open_algorithm(recipe, fitted=False) as algorithm:
+        with open_algorithm(recipe, fits_later=True) as algorithm:
             algorithm.learner_group.each(count_images)
             algorithm.get_ready()
             algorithm.train()

@@ -87,6 +87,21 @@ def test_a_grounded_report_keeps_room_for_its_findings_wherever_it_puts_them():
     assert len({words.index("enlarged") for words in reports[1]}) > 1
 
 
+@pytest.mark.parametrize("word", ["normal", "clear", "the", "enlarged"])
+def test_a_forbidden_word_is_not_written_even_where_its_sentence_leaves_no_choice(word):
+    (writer, encoded), calls = writer_and_encoded(60), as_tensor(CALLS)
+
+    def reports():
+        sampled = sample(writer, encoded, np.random.default_rng(0).random((len(CALLS), 20, 60)), calls)
+        searched = beam_search(writer, encoded, len(CALLS), DecodingSettings(beams=3), calls)
+        return [VOCABULARY.decode(each) for study in sampled.followed_by(searched).tokens for each in study]
+
+    assert any(word in words for words in reports())
+    writer.never_written[VOCABULARY.encode([word])] = True
+    known = {tuple(each.text.split()) for each in writer.spec.sentences}
+    assert all(words and word not in words and known.issuperset(sentences_of(words)) for words in reports())
+
+
 def test_a_finding_is_not_put_off_for_long():
     def latest(**settings):
         writer, encoded = writer_and_encoded(60, grounded=True, grid=2, **settings)
@@ -116,7 +131,10 @@ def test_the_gradient_is_taken_under_the_policy_that_sampled():
     assert len(writer.writable) < len(VOCABULARY) and 0 < len(places) < len(reports.targets)
     masks = torch.nn.functional.one_hot(reports.targets, len(VOCABULARY)).bool()
     masks[places[:, None], writer.writable] = allowed
-    state, rows = GrammarState(writer.grammar, len(CALLS) * 5, calls.numpy()), np.arange(len(CALLS) * 5)
+    state, rows = (
+        GrammarState(writer.grammar, len(CALLS) * 5, calls.numpy(), writer.never_written.numpy()),
+        np.arange(len(CALLS) * 5),
+    )
     replayed = np.stack([state.step(previous, rows) for previous in reports.inputs.T.numpy()], axis=1)
     assert reports.slots.unpad(torch.from_numpy(replayed)).equal(masks[:, writer.writable])
     cumulative = writer.logits(encoded, reports).where(masks, -torch.inf).softmax(-1).cumsum(-1)

@@ -1,7 +1,7 @@
 """Our metrics against the packages that define them."""
 
 import json
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -61,6 +61,14 @@ def test_bleu_rouge_and_cider_equal_pycocoevalcap(pairs):
 def test_sentence_bleu_equals_nltk(pairs):
     theirs = [nltk_bleu([wanted], written, smoothing_function=SmoothingFunction().method1) for written, wanted in pairs]
     assert scored(pairs).each["sentence_bleu_4"] == pytest.approx(theirs, abs=1e-12)
+
+
+def test_long_reports_equal_pycocoevalcap_too():
+    random = np.random.default_rng(0)
+    lengths = (61, 62, 63, 124, 125, 300)  # The common subsequence is counted 62 words at a time.
+    pairs = [[random.choice([*"abcdef"], n).tolist() for n in each] for each in product(lengths, repeat=2)]
+    written, wanted = ({n: [" ".join(pair[side])] for n, pair in enumerate(pairs)} for side in (0, 1))
+    assert scored(pairs).each["rouge_l"] == pytest.approx(Rouge().compute_score(wanted, written)[1], abs=1e-12)
 
 
 @given(corpora)

@@ -7,6 +7,7 @@ from thoraxrl.data.cache import split_pixels
 from thoraxrl.data.fingerprints import cached_fingerprints
 from thoraxrl.data.reading import read_dataset
 from thoraxrl.data.studies import SPLITS, image_paths
+from thoraxrl.envs import CLASSIFY_ENV_ID, REPORT_ENV_ID
 from thoraxrl.errors import UserError
 from thoraxrl.files import PathLike
 from thoraxrl.recipes.recipe import Recipe
@@ -38,7 +39,7 @@ def prepare(
     recipe = make_recipe(
         task, data, preset, config, parse_overrides(set) | placement, can_have_gpus=can_have_gpus if features else None
     )
-    if features and not (recipe.backbone.frozen and recipe.env.id is None):
+    if features and not (recipe.backbone.frozen and recipe.env.id in (None, REPORT_ENV_ID, CLASSIFY_ENV_ID)):
         raise UserError("Features are cached ahead only for backbone.frozen=true and the built-in environments.")
     if dataset is None or recipe.data != data_settings(set).model_copy(update={"path": recipe.data.path}):
         dataset = read_dataset(data, recipe.data)

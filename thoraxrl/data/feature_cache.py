@@ -64,7 +64,7 @@ class FeatureCache:
             for start in order:
                 share = lacking[start : start + step][rank :: len(shares)]
                 parts = gather(self._features({key: pixels[row_of[key]] for key in share}))
-                self._receive({key: array for part in parts for key, array in part.items()})
+                self._receive({key: array for part in parts[:rank] + parts[rank + 1 :] for key, array in part.items()})
                 advance()
         if not self._warned:
             self._query("INSERT OR IGNORE INTO filled VALUES (?)", [(name,)])

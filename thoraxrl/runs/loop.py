@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from thoraxrl.agents.compute import Compute
@@ -28,17 +29,16 @@ def train_with_recovery(recipe: Recipe, run: RunFolder, callbacks: Sequence[Any]
     hardware, restarts = recipe.hardware, recipe.checkpoints.restarts
     if run.model.exists() and not run.checkpoints_newest_first():
         raise UserError(f"{run} has a model and no checkpoint to resume from, and will not be overwritten.")
-    remote = _is_remote(hardware)
     with (
-        connected(hardware, run.path) if remote or needs_cluster(callbacks) else without_cluster(),
+        _placed(recipe, run.path, needs_cluster(callbacks)) as planned,
         on_each_epoch(callbacks, recipe, run) as on_epoch,
     ):
-        planned = check_cluster(recipe) if remote else _checked_here(hardware)
         stored = keeping_gpus(recipe, planned)
         for restart in count(1):
             placed = recipe.model_copy(update={"hardware": planned})
             try:
-                with open_training_run(run, placed, stored, remote, for_rllib(callbacks)) as training:
+                with open_training_run(run, placed, stored, _is_remote(hardware), for_rllib(callbacks)) as training:
+                    training.algorithm.get_ready()
                     warnings = _run_to_end(training, on_epoch)
                 break
             except LearnerLostError as error:
@@ -54,11 +54,18 @@ def train_with_recovery(recipe: Recipe, run: RunFolder, callbacks: Sequence[Any]
 
 def cache_features(recipe: Recipe) -> list[str]:
     """On the machines of the recipe's learners. Returns the splits whose features training will read."""
-    remote = _is_remote(recipe.hardware)
-    with connected(recipe.hardware) if remote else without_cluster():
-        placed = recipe.model_copy(update={"hardware": check_cluster(recipe)} if remote else {})
-        with open_algorithm(placed, remote, fitted=False) as algorithm:
+    with _placed(recipe) as planned:
+        placed = recipe.model_copy(update={"hardware": planned})
+        with open_algorithm(placed, _is_remote(recipe.hardware), fits_later=True) as algorithm:
             return algorithm.cache_features(["train", "validation"])
+
+
+@contextmanager
+def _placed(recipe: Recipe, out: Path | None = None, wants_cluster: bool = False) -> Iterator[HardwareSettings]:
+    """Joins or starts the cluster, where one is needed, and gives the hardware with its shares filled in."""
+    remote = _is_remote(hardware := recipe.hardware)
+    with connected(hardware, out) if remote or wants_cluster else without_cluster():
+        yield check_cluster(recipe) if remote else _checked_here(hardware)
 
 
 def _is_remote(hardware: HardwareSettings) -> bool:

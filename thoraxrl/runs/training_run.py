@@ -17,11 +17,11 @@ from thoraxrl.tasks.held_out import validation_overlap
 
 @contextmanager
 def open_algorithm(
-    recipe: Recipe, remote: bool = False, callbacks: Sequence[type] = (), fitted: bool = True
+    recipe: Recipe, remote: bool = False, callbacks: Sequence[type] = (), fits_later: bool = False
 ) -> Iterator[RecipeAlgorithm]:
     """A single learner runs in this process, unless it is `remote`."""
     config = definition(recipe.task).algorithm.get_default_config().with_recipe(recipe)
-    config.fits_later = not fitted
+    config.fits_later = fits_later
     if callbacks:
         config.callbacks(list(callbacks))
     algorithm = config.learners(num_learners=recipe.hardware.learners if remote else None).build_algo()
@@ -33,28 +33,18 @@ def open_algorithm(
 
 @contextmanager
 def open_training_run(
-    folder: RunFolder,
-    recipe: Recipe,
-    stored: Recipe,
-    remote: bool = False,
-    callbacks: Sequence[type] = (),
-    ready: bool = True,
+    folder: RunFolder, recipe: Recipe, stored: Recipe, remote: bool = False, callbacks: Sequence[type] = ()
 ) -> Iterator[TrainingRun]:
-    """`recipe` has this cluster's shares filled in. `stored` is what config.yaml will say.
-
-    Where it is not to be `ready`, the caller restores a checkpoint or calls the Algorithm's `get_ready`.
-    """
+    """`recipe` has this cluster's shares filled in. `stored` is what config.yaml will say."""
     with (
-        open_algorithm(recipe, remote, callbacks, fitted=False) as algorithm,
+        open_algorithm(recipe, remote, callbacks, fits_later=True) as algorithm,
         closing(TensorBoardLog(folder.path)) as log,
     ):
-        yield TrainingRun(algorithm, folder, stored, log, ready)
+        yield TrainingRun(algorithm, folder, stored, log)
 
 
 class TrainingRun:
-    def __init__(
-        self, algorithm: RecipeAlgorithm, folder: RunFolder, stored: Recipe, log: TensorBoardLog, ready: bool
-    ) -> None:
+    def __init__(self, algorithm: RecipeAlgorithm, folder: RunFolder, stored: Recipe, log: TensorBoardLog) -> None:
         """Resumes from the folder's newest checkpoint, if it has one."""
         self.algorithm, self.folder, self._log = algorithm, folder, log
         self._settings, self._last_saved = stored.checkpoints, time.monotonic()
@@ -63,8 +53,6 @@ class TrainingRun:
         self.resumed = restore_newest_checkpoint(folder, algorithm.restore_checkpoint)
         self.overlaps = [] if self.resumed else list(validation_overlap(algorithm.task))
         self._exporter = algorithm.exporter
-        if ready or self.resumed:
-            algorithm.get_ready()
         folder.describe(stored, algorithm.task.dataset)
         algorithm.after_update = self.save_if_due
         if self.resumed:

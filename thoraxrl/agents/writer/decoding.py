@@ -62,7 +62,9 @@ class _Policy:
         self._ever_allowed, self._grammar_state = ~writer.never_written[self.tokens], None
         if writer.grammar:
             called = None if calls is None else (calls > 0.5).cpu().numpy()
-            self._grammar_state = GrammarState(writer.grammar, studies * tries, called)
+            self._grammar_state = GrammarState(
+                writer.grammar, studies * tries, called, writer.never_written.cpu().numpy()
+            )
 
     def step(self, previous: Tensor, rows: Tensor) -> Tensor:
         return self._logits(self._state.step(previous, rows), self._grammatical(previous, rows))

@@ -66,18 +66,25 @@ class Grammar:
         found = np.minimum(np.searchsorted(self._edges, edges), len(self._edges) - 1)
         return np.where(self._edges[found] == edges, found, ROOT)
 
+    def free_of(self, forbidden: np.ndarray) -> np.ndarray:
+        """[sentences]: those that have no token which is `forbidden` [vocabulary]."""
+        free = np.ones(len(self.lengths), bool)
+        for node in np.flatnonzero(forbidden[self.tokens][self.columns[1:]]) + 1:
+            free[self.run_starts[node] : self.run_ends[node]] = False
+        return free
+
 
 class GrammarState:
     """Reports being written: where each is in its sentence, what it may still say, and what it still must."""
 
-    def __init__(self, grammar: Grammar, rows: int, calls: np.ndarray | None) -> None:
+    def __init__(self, grammar: Grammar, rows: int, calls: np.ndarray | None, forbidden: np.ndarray) -> None:
         self._grammar, self._room = grammar, grammar.max_tokens
         self._nodes = np.full(rows, ROOT)
-        self._open = np.ones((rows, len(grammar.lengths)), bool)
+        self._open = np.tile(grammar.free_of(forbidden), (rows, 1))
         self._unstated = np.zeros((rows, 1), grammar.asserts.dtype)
         if calls is not None:
             called = self._unstated = _as_bits(calls).repeat(rows // len(calls))[:, None]
-            self._open = (~called & grammar.asserts) | (called & grammar.denies) == 0
+            self._open &= (~called & grammar.asserts) | (called & grammar.denies) == 0
             if grammar.grounded:  # No sentence may shut out a statement that is still to come.
                 self._open &= (called & grammar.asserts != 0) | (called & grammar.shuts_out == 0)
         # Of the sentences that the one in hand may turn out to be, how many come before each.
