@@ -1,6 +1,7 @@
 """Whatever its weights, a writer of whole sentences says what it called, once, and nothing against it."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from support import quick_recipe
 
 from thoraxrl.agents.settings import DecodingSettings, WriterSpec
 from thoraxrl.agents.views import Views
-from thoraxrl.agents.writer.base import build_writer
+from thoraxrl.agents.writer.base import Writer, build_writer
 from thoraxrl.agents.writer.decoding import beam_search, sample
 from thoraxrl.agents.writer.grammar import GrammarState
 from thoraxrl.agents.writer.prefixes import Reports
@@ -122,8 +123,24 @@ def test_every_report_ends_in_time(calls):
 
 
 @pytest.mark.usefixtures("either_way")
-def test_the_gradient_is_taken_under_the_policy_that_sampled():
-    (writer, encoded), calls = writer_and_encoded(60), as_tensor(CALLS)
+@pytest.mark.parametrize("layers", [1, 3])
+def test_feeding_forced_words_in_runs_writes_the_same_reports_in_fewer_steps(monkeypatch, layers):
+    writer, _ = writer_and_encoded(60, memory_slots=0, decoder_layers=layers)
+    encoded, calls = writer.encode_images(Views(torch.randint(256, (6, 32, 32)), [1, 2, 2, 1])), as_tensor(CALLS)
+    noise, in_runs, one_by_one = np.random.default_rng(0).random((len(CALLS), 9, 60)), [], []
+    with monkeypatch.context() as patch:  # Nothing may depend on what the cache's memory held before.
+        patch.setattr(torch.Tensor, "new_empty", lambda self, *shape: self.new_full(shape, torch.nan))
+        quick = sample(writer, encoded, noise, calls, temperature=0.2, record=in_runs)
+    monkeypatch.setattr(writer, "start", partial(Writer.start, writer))
+    plain = sample(writer, encoded, noise, calls, temperature=0.2, record=one_by_one)
+    assert (quick.tokens == plain.tokens).all() and len(np.unique(quick.lengths)) > 5
+    assert len(in_runs) < 0.7 * len(one_by_one)
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("memory_slots", [0, 2])
+def test_the_gradient_is_taken_under_the_policy_that_sampled(memory_slots):
+    (writer, encoded), calls = writer_and_encoded(60, memory_slots=memory_slots), as_tensor(CALLS)
     noise = np.random.default_rng(0).random((len(CALLS), 5, 60))
     record = []
     reports = Reports(*sample(writer, encoded, noise, calls, record=record), torch.device("cpu"))

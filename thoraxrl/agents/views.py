@@ -39,8 +39,14 @@ class Views:
         return Views(data, self.counts, self.extras)
 
     def repeated(self, times: int) -> Views:
-        """All the studies, then all of them again."""
-        return Views.concatenate([self] * times)
+        """Each study so many times in a row."""
+        extras = (
+            {name: own[study : study + 1] for name, own in self.extras.items()} for study in range(len(self.counts))
+        )
+        studies = (
+            Views(data, [len(data)], own) for data, own in zip(self.data.split(self.counts), extras, strict=True)
+        )
+        return Views.concatenate([study for study in studies for _ in range(times)])
 
     def joined(self) -> Patches:
         """Each study's patches in one sequence, view after view."""

@@ -1,5 +1,6 @@
 """Greedy, sampled and beam decoding, for any writer."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,13 @@ from thoraxrl.agents.settings import DecodingSettings
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer.base import Writer, compacts
 from thoraxrl.agents.writer.grammar import GrammarState
+from thoraxrl.agents.writer.prefixes import Runs
 from thoraxrl.data.vocabulary import END
 
 GREEDY = -1.0
 TOKENS_BETWEEN_CHECKS = 8
+
+Choose = Callable[[Tensor, Tensor, Tensor], Tensor]  # from logits, and their rows and positions, to columns
 
 
 class Sequences(NamedTuple):
@@ -57,35 +61,31 @@ class _Policy:
 
     def __init__(self, writer: Writer, encoded: Any, studies: int, tries: int, calls: Tensor | None) -> None:
         self._state, self._head = writer.start(encoded, studies, tries), writer.head(writer.writable)
+        self.longest_run = getattr(self._state, "longest_run", 1)
         every = torch.arange(len(writer.never_written), device=_device(writer))
         self.tokens = every if writer.writable is None else writer.writable
-        self._ever_allowed, self._grammar_state = ~writer.never_written[self.tokens], None
+        self._ever_allowed, self.grammar = ~writer.never_written[self.tokens], None
         if writer.grammar:
             called = None if calls is None else (calls > 0.5).cpu().numpy()
-            self._grammar_state = GrammarState(
-                writer.grammar, studies * tries, called, writer.never_written.cpu().numpy()
-            )
+            self.grammar = GrammarState(writer.grammar, studies * tries, called, writer.never_written.cpu().numpy())
 
     def step(self, previous: Tensor, rows: Tensor) -> Tensor:
-        return self._logits(self._state.step(previous, rows), self._grammatical(previous, rows))
+        grammatical = self.grammar.step(previous.cpu().numpy(), rows.cpu().numpy()) if self.grammar else None
+        return self._logits(self._state.step(previous, rows), grammatical)
 
-    def step_where_free(self, previous: Tensor, rows: Tensor) -> tuple[Tensor, Tensor | slice, Tensor]:
-        """Each row's first allowed column, which of the rows have others too, and the logits of those."""
-        hidden, grammatical = self._state.step(previous, rows), self._grammatical(previous, rows)
-        if grammatical is None:
-            return torch.empty_like(rows), slice(None), self._logits(hidden, None)
-        first = grammatical.argmax(1)
-        has_more = np.flatnonzero(first + grammatical[:, ::-1].argmax(1) + 1 < len(self.tokens))
-        columns, free = (torch.from_numpy(each).to(rows.device) for each in (first, has_more))
-        return columns, free, self._logits(hidden.index_select(0, free), grammatical[has_more])
+    def feed(self, runs: Runs, wanted: np.ndarray, grammatical: np.ndarray) -> Tensor:
+        """The logits after the `wanted` runs, for a caller that steps the grammar itself."""
+        state: Any = self._state
+        tokens, rows, index = (
+            torch.from_numpy(each).to(self.tokens.device) for each in (runs.tokens, runs.rows, wanted)
+        )
+        hidden = state.feed(runs) if self.longest_run > 1 else state.step(tokens, rows)
+        return self._logits(hidden.index_select(0, index), grammatical)
 
     def reorder(self, parents: Tensor) -> None:
         self._state.reorder(parents)
-        if self._grammar_state:
-            self._grammar_state.reorder(parents.cpu().numpy())
-
-    def _grammatical(self, previous: Tensor, rows: Tensor) -> np.ndarray | None:
-        return self._grammar_state.step(previous.cpu().numpy(), rows.cpu().numpy()) if self._grammar_state else None
+        if self.grammar:
+            self.grammar.reorder(parents.cpu().numpy())
 
     def _logits(self, hidden: Tensor, grammatical: np.ndarray | None) -> Tensor:
         allowed = self._ever_allowed
@@ -132,25 +132,55 @@ def sample(
     Each step's draws are appended to `record`, if that is given.
     """
     studies, tries, steps = noise.shape
-    device = _device(writer)
-    draws = torch.from_numpy(noise.reshape(-1, steps)).to(device, torch.float32)
+    draws = torch.from_numpy(noise.reshape(-1, steps)).to(_device(writer), torch.float32)
     all_greedy, any_greedy = bool((noise == GREEDY).all()), GREEDY in noise
-    state = _Policy(writer, encoded, studies, tries, calls)
-    tokens = torch.full((studies * tries, steps), END, device=device)
-    chosen, unfinished = tokens[:, 0].clone(), torch.ones(len(tokens), dtype=torch.bool, device=device)
+
+    def choose(logits: Tensor, rows: Tensor, positions: Tensor) -> Tensor:
+        if not all_greedy:
+            logits = nucleus(logits if temperature == 1 else logits / temperature, top_p)
+        if record is not None:
+            record.append(Draws(rows, positions, ~logits.isneginf()))
+        return logits.argmax(-1) if all_greedy else _draw(logits, draws[rows, positions], any_greedy)
+
+    policy = _Policy(writer, encoded, studies, tries, calls)
+    tokens = (_choice_by_choice if policy.grammar else _token_by_token)(policy, choose, *draws.shape)
+    return _sequences(tokens.view(studies, tries, steps))
+
+
+def _token_by_token(policy: _Policy, choose: Choose, reports: int, steps: int) -> Tensor:
+    tokens = policy.tokens.new_full((reports, steps), END)
+    chosen, unfinished = tokens[:, 0].clone(), torch.ones(reports, dtype=torch.bool, device=tokens.device)
     for step in range(steps):
         if (rows := _rows_to_run(unfinished, step)) is None:
             break
-        columns, free, logits = state.step_where_free(chosen[rows], rows)
-        if not all_greedy:
-            logits = nucleus(logits if temperature == 1 else logits / temperature, top_p)
-        columns[free] = logits.argmax(-1) if all_greedy else _draw(logits, draws[rows[free], step], any_greedy)
-        chosen[rows] = state.tokens[columns]
-        if record is not None:
-            record.append(Draws(rows[free], torch.full_like(rows[free], step), ~logits.isneginf()))
+        chosen[rows] = policy.tokens[choose(policy.step(chosen[rows], rows), rows, torch.full_like(rows, step))]
         tokens[:, step] = chosen.masked_fill_(~unfinished, END)
         unfinished = chosen != END
-    return _sequences(tokens.view(studies, tries, steps))
+    return tokens
+
+
+def _choice_by_choice(policy: _Policy, choose: Choose, reports: int, steps: int) -> Tensor:
+    """What the grammar forces is fed in together with the choice before it, where the writer can take that."""
+    assert policy.grammar is not None
+    tokens, writable = np.full((reports, steps + 1), END), policy.tokens.cpu().numpy()
+    rows, previous = np.arange(reports), np.full(reports, END)
+    while len(rows):
+        runs, allowed = policy.grammar.run_on(previous, rows, policy.longest_run)
+        tokens[rows.repeat(runs.counts), runs.positions] = runs.tokens
+        # The first step is always made, so that `record` is never empty.
+        goes_on = allowed[:, END + 1 :].any(1) | (runs.starts == 0)
+        if not goes_on.any():
+            break
+        runs, allowed = runs.where(goes_on), allowed[goes_on]
+        columns, positions = allowed.argmax(1), runs.starts + runs.counts - 1
+        free = np.flatnonzero(np.count_nonzero(allowed, axis=1) > 1)
+        places = (torch.from_numpy(each[free]).to(policy.tokens.device) for each in (runs.rows, positions))
+        drawn = choose(policy.feed(runs, free, allowed[free]), *places).cpu().numpy()
+        columns[free] = np.where(
+            allowed[free, drawn], drawn, columns[free]
+        )  # Logits that are not finite draw anything.
+        rows, previous = runs.rows[columns != END], writable[columns[columns != END]]
+    return torch.from_numpy(tokens[:, 1:].copy())
 
 
 def _rows_to_run(unfinished: Tensor, step: int) -> Tensor | None:

@@ -9,10 +9,11 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 
 from thoraxrl.agents.settings import WriterSpec
+from thoraxrl.agents.writer.prefixes import Runs
 from thoraxrl.data.vocabulary import END
 from thoraxrl.metrics.coherence import phrases_of
 
-ROOT = 0
+ROOT, BEYOND = 0, -1
 
 
 class Grammar:
@@ -43,7 +44,7 @@ class Grammar:
         self.shuts_out = np.bitwise_or.reduce(self.clashes * self.asserts, axis=1)
 
     def _grow_tree(self, sentences: list[tuple[int, ...]], kinds: int) -> None:
-        runs: dict[tuple[int, ...], list[int]] = {(): [0, 0]}
+        runs: dict[tuple[int, ...], list[int]] = {(): [0, len(sentences)]}
         for number, sentence in enumerate(sentences):
             for length in range(1, len(sentence) + 1):
                 runs.setdefault(sentence[:length], [number, number])[1] = number + 1
@@ -59,6 +60,11 @@ class Grammar:
         self.run_starts, self.run_ends = np.array([runs[prefix] for prefix in prefixes]).T.copy()
         self.ends = np.array([prefix in whole for prefix in prefixes])
         self.lengths = np.array(list(map(len, sentences)), np.int16)
+        self.depths = np.array(list(map(len, prefixes)))
+        self.paths = np.full((len(sentences), self.depths[-1] + 1), BEYOND)  # each sentence's nodes, from the root
+        for node in range(len(prefixes)):
+            self.paths[self.run_starts[node] : self.run_ends[node], self.depths[node]] = node
+        self.paths[:, 1:][self.ends[self.paths[:, :-1]].cumsum(1) > 0] = BEYOND
 
     def child(self, nodes: np.ndarray, tokens: np.ndarray) -> np.ndarray:
         """The root, where no sentence goes on in that way."""
@@ -78,7 +84,7 @@ class GrammarState:
     """Reports being written: where each is in its sentence, what it may still say, and what it still must."""
 
     def __init__(self, grammar: Grammar, rows: int, calls: np.ndarray | None, forbidden: np.ndarray) -> None:
-        self._grammar, self._room = grammar, grammar.max_tokens
+        self._grammar, self._fed = grammar, np.zeros(rows, np.int64)  # The end token starts a report, and counts.
         self._nodes = np.full(rows, ROOT)
         self._open = np.tile(grammar.free_of(forbidden), (rows, 1))
         self._unstated = np.zeros((rows, 1), grammar.asserts.dtype)
@@ -92,12 +98,31 @@ class GrammarState:
 
     def step(self, previous: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """[rows, grammar.tokens]: what may follow the `previous` token of each of `rows`."""
+        return self._arrive(rows, self._grammar.child(self._nodes[rows], previous), 1)
+
+    def run_on(self, previous: np.ndarray, rows: np.ndarray, most: int) -> tuple[Runs, np.ndarray]:
+        """Each `previous` token with those that must follow it in its sentence, `most` in all, and what may come then.
+
+        The sentences are sorted, so all that a row can still write agree for as long as its first and last do.
+        """
+        grammar, each = self._grammar, np.arange(len(rows))
+        reached, before = grammar.child(self._nodes[rows], previous), self._choices_before[rows]
+        first = (before > before[each, grammar.run_starts[reached], None]).argmax(1) - 1
+        last = (before >= before[each, grammar.run_ends[reached], None]).argmax(1) - 1
+        path, depths = grammar.paths[first], grammar.depths[reached, None]
+        ahead = np.arange(path.shape[1]) - depths
+        forced = (path == grammar.paths[last]) & (path != BEYOND) & (ahead >= 0) & (ahead < np.where(depths, most, 1))
+        nodes, counts = path[forced], forced.sum(1)
+        runs = Runs(rows, self._fed[rows], counts, grammar.tokens[grammar.columns[nodes]])
+        return runs, self._arrive(rows, nodes[counts.cumsum() - 1], counts)
+
+    def _arrive(self, rows: np.ndarray, reached: np.ndarray, counts: np.ndarray | int) -> np.ndarray:
         grammar = self._grammar
-        reached = grammar.child(self._nodes[rows], previous)
         self._nodes[rows] = nodes = np.where(grammar.ends[reached], ROOT, reached)
+        self._fed[rows] += counts
         between, may_end = nodes == ROOT, np.zeros(len(rows), bool)
-        may_end[between] = self._start_sentences(rows[between], reached[between])
-        self._room -= 1
+        if between.any():
+            may_end[between] = self._start_sentences(rows[between], reached[between])
 
         first = grammar.children_from[nodes]
         counts = grammar.children_from[nodes + 1] - first
@@ -108,28 +133,28 @@ class GrammarState:
         allowed = np.zeros((len(rows), len(grammar.tokens)), bool)
         allowed[places, grammar.columns[children]] = leads_on
         # A report is never empty, and no row is left without a choice.
-        allowed[:, END] = may_end & (previous != END) | ~allowed.any(1)
+        allowed[:, END] = may_end & (self._fed[rows] > 1) | ~allowed.any(1)
         return allowed
 
     def _start_sentences(self, rows: np.ndarray, reached: np.ndarray) -> np.ndarray:
         """Returns which of the `rows` have no finding left to state."""
         grammar = self._grammar
         ended, sentences = grammar.ends[reached, None], grammar.run_starts[reached]
-        self._open[rows] = open_ = (
-            self._open[rows] & ~(ended & grammar.clashes[sentences]) & (grammar.lengths < self._room)
-        )
+        written = self._fed[rows, None].astype(np.int16) - 1
+        room = grammar.max_tokens - written
+        self._open[rows] = open_ = self._open[rows] & ~(ended & grammar.clashes[sentences]) & (grammar.lengths < room)
         self._unstated[rows] = unstated = self._unstated[rows] & ~(ended * grammar.asserts[sentences, None])
         stating = open_ & (unstated & grammar.asserts != 0)
         must_state = stating.any(1, keepdims=True)
         # Room is kept for the findings, or training would learn to fill the report until there is none.
-        overdue = grammar.max_tokens - self._room >= grammar.findings_within
-        reserved = must_state * self._room if overdue else (stating * grammar.lengths).sum(1, keepdims=True)
-        choices = stating | open_ & (grammar.lengths < self._room - reserved)
+        needed = (stating * grammar.lengths).sum(1, keepdims=True, dtype=np.int16)
+        reserved = np.where(written >= grammar.findings_within, must_state * room, needed)
+        choices = stating | open_ & (grammar.lengths < room - reserved)
         self._choices_before[rows, 1:] = choices.cumsum(1, dtype=np.int16)
         return ~must_state[:, 0]
 
     def reorder(self, parents: np.ndarray) -> None:
-        for state in (self._nodes, self._open, self._unstated, self._choices_before):
+        for state in (self._nodes, self._fed, self._open, self._unstated, self._choices_before):
             state[:] = state[parents]
 
 

@@ -14,24 +14,20 @@ from thoraxrl.agents.extras import ExtrasEncoder
 from thoraxrl.agents.layers import (
     Context,
     CrossAttention,
-    attention,
     feed_forward,
     learnable_embedding,
     self_attention,
-    split_heads,
     tune_for_decoding,
 )
 from thoraxrl.agents.settings import WriterSettings, WriterSpec
 from thoraxrl.agents.views import Patches, Views
-from thoraxrl.agents.writer.base import Writer, compacts
+from thoraxrl.agents.writer.base import Writer
+from thoraxrl.agents.writer.cached_decoding import CachedDecoding, Queries
 from thoraxrl.agents.writer.guide import Guide
 from thoraxrl.agents.writer.memory import NormConditioner, RelationalMemory, conditional_norm
-from thoraxrl.agents.writer.prefixes import Reports, Slots
+from thoraxrl.agents.writer.prefixes import Reports
 
 NORMS_PER_LAYER = 3
-KEPT_SHARE = 0.7
-
-AttendToWords = Callable[[int, Tensor], Tensor]
 
 
 class EncoderLayer(nn.Module):
@@ -64,17 +60,18 @@ class DecoderLayer(nn.Module):
         self,
         tokens: Tensor,  # [tokens, width], flat
         norms: Sequence[Tensor],  # a scale and a shift for each of the three norms
-        attend_to_words: Callable[[Tensor], Tensor],
         context: Context,
-        slots: Slots,
+        queries: Queries,
     ) -> Tensor:
-        attended = attend_to_words(self.query_key_value(conditional_norm(tokens, *norms[0:2])))
+        attended = queries.attend_to_words(self.query_key_value(conditional_norm(tokens, *norms[0:2])))
+        if queries.tokens is not None:
+            tokens = tokens.index_select(0, queries.tokens)
         tokens = tokens + self.dropout(self.attention_output(attended))
 
         # All the tries of a study are queries on that study's one set of keys.
-        queries = slots.pad(self.cross_attention.query(conditional_norm(tokens, *norms[2:4])))
-        seen = context.attend(queries.view(len(context.keys), -1, queries.shape[-1]))
-        tokens = tokens + self.dropout(self.cross_attention.output(slots.unpad(seen)))
+        asked = queries.by_study.pad(self.cross_attention.query(conditional_norm(tokens, *norms[2:4])))
+        seen = context.attend(asked.view(len(context.keys), -1, asked.shape[-1]))
+        tokens = tokens + self.dropout(self.cross_attention.output(queries.by_study.unpad(seen)))
 
         return tokens + self.dropout(self.feed_forward(conditional_norm(tokens, *norms[4:6])))
 
@@ -141,16 +138,17 @@ class MemoryWriter(Writer):
                 levels.append(self.memory(levels[-1].index_select(0, parents), level))
             memories = torch.cat(levels[1:])
 
-        def attend_to_words(layer: int, projected: Tensor) -> Tensor:
+        def attend_to_words(projected: Tensor) -> Tensor:
             slots, shapes = reports.by_length
             groups = zip(slots.pad(projected).split(list(map(math.prod, shapes))), shapes, strict=True)
             each = (self_attention(own.unflatten(0, shape), self.settings.heads, causal=True) for own, shape in groups)
             return slots.unpad(torch.cat([seen.flatten(0, 1) for seen in each]))
 
-        return self.decode(words, memories, tree.node_of_token, attend_to_words, encoded, reports.by_study)
+        queries = [Queries(attend_to_words, reports.by_study)] * len(self.decoder)
+        return self.decode(words, memories, tree.node_of_token, encoded, queries)
 
     def start(self, encoded: list[Context], studies: int, tries: int) -> CachedDecoding:
-        return CachedDecoding(self, encoded, studies * tries)
+        return CachedDecoding(self, encoded, tries)
 
     def embed(self, words: Tensor, positions: Tensor | int) -> Tensor:
         return self.embedding(words) + self.word_positions[positions]
@@ -160,78 +158,17 @@ class MemoryWriter(Writer):
         words: Tensor,  # [prefixes, width]: the last word of each distinct prefix
         memories: Tensor | None,  # [prefixes, slots, width]
         prefix_of_token: Tensor,  # [tokens]
-        attend_to_words: AttendToWords,
-        contexts: list[Context],
-        slots: Slots,
+        contexts: Sequence[Context],
+        queries: Sequence[Queries],
     ) -> Tensor:
         if memories is None:
             norms = self.conditioner.bias.clone().unbind()  # PyTorch's FLOP counter fails on a weight's views.
         else:
             norms = self.conditioner(memories).index_select(1, prefix_of_token).unbind()
         tokens = self.dropout(words.index_select(0, prefix_of_token))
-        for number, (layer, context) in enumerate(zip(self.decoder, contexts, strict=True)):
-            own_norms = norms[2 * NORMS_PER_LAYER * number :]
-            tokens = layer(tokens, own_norms, partial(attend_to_words, number), context, slots)
+        for number, (layer, *own) in enumerate(zip(self.decoder, contexts, queries, strict=True)):
+            tokens = layer(tokens, norms[2 * NORMS_PER_LAYER * number :], *own)
         return self.decoder_norm(tokens)
-
-
-class CachedDecoding:
-    """The keys, values and memory of the words so far. Where it pays, rows with equal prefixes share one memory."""
-
-    def __init__(self, writer: MemoryWriter, contexts: list[Context], rows: int) -> None:
-        if contexts[0].keys.is_cpu:  # `attention` would otherwise convert them again for each token.
-            contexts = [
-                Context(keys.float().contiguous(), values.float().contiguous(), mask) for keys, values, mask in contexts
-            ]
-        self._writer, self._contexts, self._rows = writer, contexts, rows
-        _, heads, _, head_width = contexts[0].keys.shape
-        steps = writer.spec.text.token_limit
-        self._cache = contexts[0].keys.new_empty(len(contexts), 2, rows, heads, steps, head_width)
-        self._memories = None if writer.memory is None else writer.memory.initial()
-        self._prefix_of_row = torch.zeros(rows, dtype=torch.long, device=self._cache.device)
-        self._compacts, self._position = compacts(self._cache.device), 0
-        self._held, self._has_beams = torch.arange(rows, device=self._cache.device), False
-
-    def step(self, previous: Tensor, rows: Tensor) -> Tensor:
-        writer, position, slots = self._writer, self._position, Slots(rows, self._rows)
-        parents, prefixes = self._prefix_of_row[rows], rows
-        if self._compacts:
-            kinds = writer.embedding.num_embeddings
-            edges, prefixes = torch.unique(parents * kinds + previous, return_inverse=True)
-            parents, previous = edges // kinds, edges % kinds
-        self._prefix_of_row[rows] = prefixes
-        words = writer.embed(previous, position)
-        if writer.memory is not None and self._memories is not None:
-            self._memories = writer.memory(self._memories.index_select(0, parents), words)
-
-        held = self._slots_in_the_cache(rows)
-
-        def attend_to_words(layer: int, projected: Tensor) -> Tensor:
-            parts = split_heads(held.pad(projected).view(len(self._held), 3, 1, -1), writer.settings.heads)
-            self._cache[layer, :, :, :, position : position + 1] = parts[:, 1:].transpose(0, 1)
-            keys, values = self._cache[layer, :, :, :, : position + 1]
-            return held.unpad(attention(parts[:, 0], keys, values))
-
-        self._position += 1
-        return writer.decode(words, self._memories, prefixes, attend_to_words, self._contexts, slots)
-
-    def _slots_in_the_cache(self, rows: Tensor) -> Slots:
-        """Finished reports leave it now and then. A finished beam's row may be used again, so those stay."""
-        if self._compacts and self._position and not self._has_beams and len(rows) <= KEPT_SHARE * len(self._held):
-            kept = self._cache[..., : self._position, :].index_select(2, torch.searchsorted(self._held, rows))
-            self._cache, self._held = self._cache[:, :, : len(rows)], rows
-            self._cache[..., : self._position, :] = kept
-        return Slots(torch.searchsorted(self._held, rows), len(self._held))
-
-    def reorder(self, parents: Tensor) -> None:
-        self._has_beams = True
-        filled = self._cache[..., : self._position, :]
-        if self._compacts:
-            moved = (parents != torch.arange(self._rows)).nonzero()[:, 0]
-            filled.index_copy_(2, moved, filled.index_select(2, parents[moved]))
-        else:
-            filled.copy_(filled[:, :, parents])
-        self._prefix_of_row = self._prefix_of_row[parents]
 
 
 def _sinusoids(positions: int, width: int) -> Tensor:

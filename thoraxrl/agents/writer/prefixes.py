@@ -18,12 +18,35 @@ class Slots:
     def __init__(self, index: Tensor, size: int, in_order: bool = True) -> None:
         self.index, self._size, self._is_all = index, size, in_order and len(index) == size
 
+    @classmethod
+    def in_groups(cls, counts: np.ndarray, device: torch.device) -> Slots:
+        """[groups * the most rows that one has], for rows that come group by group."""
+        real = np.arange(counts.max()) < counts[:, None]
+        return cls(torch.from_numpy(np.flatnonzero(real)).to(device), real.size)
+
     def pad(self, flat: Tensor) -> Tensor:
         return flat if self._is_all else flat.new_zeros(self._size, flat.shape[-1]).index_copy_(0, self.index, flat)
 
     def unpad(self, padded: Tensor) -> Tensor:
         rows = padded.reshape(self._size, -1)
         return rows if self._is_all else rows.index_select(0, self.index)
+
+
+class Runs(NamedTuple):
+    """The next tokens to feed to some of the reports being written: one or more for each."""
+
+    rows: np.ndarray  # [runs], rising
+    starts: np.ndarray  # [runs]: how many tokens the row has been fed before
+    counts: np.ndarray  # [runs]
+    tokens: np.ndarray  # [counts.sum()]
+
+    @property
+    def positions(self) -> np.ndarray:
+        """[tokens]."""
+        return np.arange(len(self.tokens)) + (self.starts + self.counts - self.counts.cumsum()).repeat(self.counts)
+
+    def where(self, kept: np.ndarray) -> Runs:
+        return Runs(self.rows[kept], self.starts[kept], self.counts[kept], self.tokens[kept.repeat(self.counts)])
 
 
 class PrefixTree(NamedTuple):
@@ -59,10 +82,7 @@ class Reports:
     @cached_property
     def by_study(self) -> Slots:
         """[studies * the most tokens that one has]."""
-        counts = self._real.reshape(self.studies, -1).sum(1)
-        return Slots(
-            self._tensor(np.flatnonzero(np.arange(counts.max()) < counts[:, None])), self.studies * int(counts.max())
-        )
+        return Slots.in_groups(self._real.reshape(self.studies, -1).sum(1), self._device)
 
     @cached_property
     def by_length(self) -> tuple[Slots, list[tuple[int, int]]]:

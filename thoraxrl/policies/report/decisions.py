@@ -34,9 +34,7 @@ class DecidingRule(UpdateRule):
         with self.compute.autocast():
             return writer.encode_with(features, calls)
 
-    def sample(
-        self, encoded: Any, noise: np.ndarray, calls: Tensor | None, record: list[Draws] | None = None
-    ) -> Sequences:
+    def sample(self, encoded: Any, noise: np.ndarray, calls: Tensor | None, record: list[Draws]) -> Sequences:
         settings = self.recipe.policy_gradient
         with self.compute.autocast():
             return sample(self.network, encoded, noise, calls, settings.temperature, settings.top_p, record)
@@ -57,21 +55,30 @@ class DecidingRule(UpdateRule):
         return classifier.decide(probabilities), probabilities
 
     @torch.no_grad()
-    def try_flips(
-        self,
-        request: UpdateRequest,
-        features: Views,
-        probabilities: Tensor,
-        rewards: np.ndarray,
-        generators: Generators,
+    def sample_with_flips(
+        self, features: Views, probabilities: Tensor, noise: np.ndarray, generators: Generators, record: list[Draws]
+    ) -> tuple[Sequences, np.ndarray]:
+        """A study's reports for `noise`, as decided, and then one for each of its flips, which are returned too.
+
+        They are written in one pass, whose time goes by its steps more than by its reports.
+        """
+        (studies, tries, steps), calls = noise.shape, self.network.finding_classifier.decide(probabilities)
+        flips = choose_flips(probabilities.cpu().numpy(), self.recipe.policy_gradient.flips, generators)
+        changes = np.pad(np.eye(calls.shape[1], dtype=bool)[flips], ((0, 0), (tries, 0), (0, 0)))
+        decisions = (calls[:, None] ^ torch.from_numpy(changes).to(calls.device)).flatten(0, 1)
+        noise = np.hstack([noise, np.stack([random.random((flips.shape[1], steps)) for random in generators])])
+        encoded = self.encode(self.network, features.repeated(noise.shape[1]), decisions)
+        tokens, lengths = self.sample(encoded, noise.reshape(-1, 1, steps), decisions, record)
+        return Sequences(tokens.reshape(studies, -1, steps), lengths.reshape(studies, -1)), flips
+
+    def learn_from_flips(
+        self, request: UpdateRequest, flips: np.ndarray, probabilities: Tensor, rewards: np.ndarray
     ) -> None:
-        """`rewards` [studies, samples] are those of reports written as decided."""
-        classifier = self.network.finding_classifier
-        calls, seen = classifier.decide(probabilities).cpu().numpy(), probabilities.cpu().numpy()
-        flips = choose_flips(seen, self.recipe.policy_gradient.flips, generators)
-        flipped = self.rewards_for(features, calls[:, None] ^ np.eye(calls.shape[1], dtype=bool)[flips], generators)
+        """`rewards` [studies, reports] are those of `sample_with_flips`' reports."""
+        calls, seen = self.network.finding_classifier.decide(probabilities).cpu().numpy(), probabilities.cpu().numpy()
+        decided, flipped = rewards[:, : self.recipe.policy_gradient.samples], rewards[:, -flips.shape[1] :]
         # From pairwise differences, equal rewards give exactly 0.
-        changes = (flipped[:, :, None] - rewards[:, None]).mean(-1)
+        changes = (flipped[:, :, None] - decided[:, None]).mean(-1)
         gains = np.where(np.take_along_axis(calls, flips, axis=1), -changes, changes)
         self._flip_sums.append(regression_sums(flips, seen, gains) * (not request.is_padding))
 
@@ -85,13 +92,3 @@ class DecidingRule(UpdateRule):
         if request.update == 0:
             regression.restart(classifier.values)
         classifier.values.copy_(regression.add(self.learner.sum_over_learners(sums, request)))
-
-    def rewards_for(self, features: Views, decisions: np.ndarray, generators: Generators) -> np.ndarray:
-        """[studies, tries]: the reward of one sampled report for each of `decisions` [studies, tries, findings]."""
-        writer, (studies, tries, _) = self.network, decisions.shape
-        calls = torch.from_numpy(decisions).transpose(0, 1).flatten(0, 1).to(self.compute.device)
-        noise = np.stack([random.random((tries, writer.spec.text.token_limit)) for random in generators], axis=1)
-        encoded = self.encode(writer, features.repeated(tries), calls)
-        tokens, lengths = self.sample(encoded, noise.reshape(len(calls), 1, -1), calls)
-        played = self.envs.play(tokens.reshape(tries, studies, -1).swapaxes(0, 1), lengths.reshape(tries, studies).T)
-        return played.returns

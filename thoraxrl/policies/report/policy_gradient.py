@@ -61,14 +61,17 @@ class PolicyGradient(DecidingRule):
         calls, probabilities = self.decide(request, features, infos, generators)
 
         # A study's samples share its decisions, so the words are credited only with what they can change.
-        encoded, draws = self.encode(writer, features, calls), list[Draws]()
-        written = self.sample(encoded, self.sampling_noise(generators), calls, draws)
+        encoded, noise, draws = self.encode(writer, features, calls), self.sampling_noise(generators), list[Draws]()
+        if probabilities is None:
+            written = self.sample(encoded, noise, calls, draws)
+        else:
+            written, flips = self.sample_with_flips(features, probabilities, noise, generators, draws)
         with torch.no_grad():  # A reward may be a network.
             played = self.envs.play(*written)
         if probabilities is not None:
-            self.try_flips(request, features, probabilities, played.returns[:, : settings.samples], generators)
-        penalties = UNGROUNDED_PENALTY * self.task.ungrounded(written, calls, writer.spec)
-        advantages = self.advantages(played.returns - penalties)
+            self.learn_from_flips(request, flips, probabilities, played.returns)
+        penalties = UNGROUNDED_PENALTY * self.task.ungrounded(written.first(noise.shape[1]), calls, writer.spec)
+        advantages = self.advantages(played.returns[:, : noise.shape[1]] - penalties)
 
         sequences, weights = (samples := written.first(settings.samples)), advantages
         if settings.cross_entropy_weight:
