@@ -1,3 +1,4 @@
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 import timm
 import torch
 from support import quick_recipe
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.plain_writer import PlainWriter
 from thoraxrl.agents import hugging_face
@@ -15,7 +17,7 @@ from thoraxrl.agents.layers import linear
 from thoraxrl.agents.settings import ClassifierSpec, DecodingSettings, ModelSpec, WriterSpec
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer.base import Writer, build_writer
-from thoraxrl.agents.writer.decoding import GREEDY, beam_search, sample
+from thoraxrl.agents.writer.decoding import GREEDY, beam_search, decode, sample
 from thoraxrl.agents.writer.prefixes import Reports
 from thoraxrl.data.vocabulary import UNKNOWN
 
@@ -116,6 +118,22 @@ def test_bfloat16_agrees_with_float32(writer, views):
         results.append((logits, stepped.float(), torch.cat([each.flatten() for each in gradients])))
     for exact, fast, tolerance in zip(*results, (0.05, 0.05, 0.1), strict=True):
         assert 0 < (fast - exact).norm() / exact.norm() < tolerance
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+def test_decoding_casts_a_frozen_weight_once(writer, views, beams):
+    class Casts(TorchDispatchMode):
+        count = 0
+
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            self.count += func is torch.ops.aten._to_copy.default and args[0].data_ptr() == frozen.data_ptr()
+            return func(*args, **(kwargs or {}))
+
+    writer = deepcopy(writer)
+    frozen, encoded = writer.decoder[0].query_key_value.weight.requires_grad_(False), writer.encode_images(views)
+    with Casts() as casts, torch.autocast("cpu", torch.bfloat16):
+        written = decode(writer, encoded, len(views.counts), DecodingSettings(beams=beams))
+    assert casts.count == 1 < written.lengths.max() and not frozen.requires_grad
 
 
 @torch.no_grad()

@@ -52,6 +52,18 @@ class Compute:
         return f"{self.device.type}, {str(self.dtype).removeprefix('torch.')}"
 
 
+@contextmanager
+def casts_kept(network: torch.nn.Module) -> Iterator[None]:
+    """For many passes without gradients. Autocast would cast a frozen weight, as under LoRA, again in each of them."""
+    weights = [weight for weight in network.parameters() if not weight.requires_grad and weight.is_floating_point()]
+    frozen = [weight.requires_grad_() for weight in weights if torch.is_autocast_enabled(weight.device.type)]
+    try:
+        yield
+    finally:
+        for weight in frozen:
+            weight.requires_grad_(False)
+
+
 def keep_freed_memory() -> None:
     """glibc gives each layer's activations back to the system, and then has their pages cleared again for the next."""
     if platform.libc_ver()[0] == "glibc":

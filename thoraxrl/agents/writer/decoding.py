@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from thoraxrl.agents.compute import casts_kept
 from thoraxrl.agents.settings import DecodingSettings
 from thoraxrl.agents.views import Views
 from thoraxrl.agents.writer.base import Writer, compacts
@@ -143,7 +144,8 @@ def sample(
         return logits.argmax(-1) if all_greedy else _draw(logits, draws[rows, positions], any_greedy)
 
     policy = _Policy(writer, encoded, studies, tries, calls)
-    tokens = (_choice_by_choice if policy.grammar else _token_by_token)(policy, choose, *draws.shape)
+    with casts_kept(writer):
+        tokens = (_choice_by_choice if policy.grammar else _token_by_token)(policy, choose, *draws.shape)
     return _sequences(tokens.view(studies, tries, steps))
 
 
@@ -213,26 +215,27 @@ def beam_search(
     scores = torch.full((studies * beams,), -torch.inf, device=device)
     scores[first_row] = 0
     unfinished = scores == 0
-    for step in range(steps):
-        if (rows := _rows_to_run(unfinished, step)) is None:
-            break
-        log_probabilities = state.step(chosen[rows], rows).log_softmax(-1)
-        words = log_probabilities.shape[1]
-        extended = log_probabilities.new_full((len(scores), words), -torch.inf)
-        extended[:, END] = scores
-        extended[rows] = torch.where(unfinished[rows, None], scores[rows, None] + log_probabilities, extended[rows])
-        lengths = lengths + unfinished
-        ranked = extended / lengths.clamp(min=1)[:, None] ** settings.length_penalty
-        best = ranked.view(studies, -1).topk(beams).indices
-        parents, columns = (first_row + best // words).flatten(), (best % words).flatten()
-        scores, lengths, tokens = extended[parents, columns], lengths[parents], tokens[parents]
-        chosen = state.tokens[columns]
-        tokens[:, step] = chosen
-        state.reorder(parents)
-        unfinished = (chosen != END) & scores.isfinite()
-        if settings.length_penalty == 0:  # Scores only fall, so nothing can pass a finished report above it.
-            unfinished = unfinished.view(studies, beams).cummin(1).values.flatten()
-            scores = scores.masked_fill(~unfinished & (chosen != END), -torch.inf)
+    with casts_kept(writer):
+        for step in range(steps):
+            if (rows := _rows_to_run(unfinished, step)) is None:
+                break
+            log_probabilities = state.step(chosen[rows], rows).log_softmax(-1)
+            words = log_probabilities.shape[1]
+            extended = log_probabilities.new_full((len(scores), words), -torch.inf)
+            extended[:, END] = scores
+            extended[rows] = torch.where(unfinished[rows, None], scores[rows, None] + log_probabilities, extended[rows])
+            lengths = lengths + unfinished
+            ranked = extended / lengths.clamp(min=1)[:, None] ** settings.length_penalty
+            best = ranked.view(studies, -1).topk(beams).indices
+            parents, columns = (first_row + best // words).flatten(), (best % words).flatten()
+            scores, lengths, tokens = extended[parents, columns], lengths[parents], tokens[parents]
+            chosen = state.tokens[columns]
+            tokens[:, step] = chosen
+            state.reorder(parents)
+            unfinished = (chosen != END) & scores.isfinite()
+            if settings.length_penalty == 0:  # Scores only fall, so nothing can pass a finished report above it.
+                unfinished = unfinished.view(studies, beams).cummin(1).values.flatten()
+                scores = scores.masked_fill(~unfinished & (chosen != END), -torch.inf)
     return _sequences(tokens.view(studies, beams, steps)[:, :1])
 
 
