@@ -9,6 +9,7 @@ its cache, about 20 GB, so that a second run is quick.
 import multiprocessing
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -59,9 +60,19 @@ class _Run:
 
     open = ExitStack()
     algorithm: RecipeAlgorithm
+    peak_bytes = 0
+
+    @classmethod
+    def watch_memory(cls) -> None:
+        """The kernel's own peak counts the image cache's pages too."""
+        while True:
+            memory = psutil.Process().memory_info()
+            cls.peak_bytes = max(cls.peak_bytes, memory.rss - memory.shared)
+            time.sleep(0.1)
 
     @classmethod
     def start(cls, data: Path) -> str:
+        threading.Thread(target=cls.watch_memory, daemon=True).start()
         started = time.perf_counter()
         cls.open.enter_context(without_cluster())
         cls.algorithm = cls.open.enter_context(open_algorithm(make_recipe("report", data, "cpu"), fits_later=True))
@@ -84,11 +95,10 @@ class _Run:
         algorithm, started, (seconds, tokens) = cls.algorithm, time.perf_counter(), updates.mean(0)
         algorithm.evaluate()
         epoch = algorithm.updates_per_epoch(stage) * seconds + time.perf_counter() - started
-        memory = psutil.Process().memory_info()
         return (
             f"{stage}: {seconds:.3f} s an update, {1e6 * seconds / tokens:.0f} µs a token, "
             f"{algorithm.recipe.stage(stage).epochs * epoch / 3600:.2f} h for the stage at that rate; "
-            f"{(memory.rss - memory.shared) / 1e9:.2f} GB of its own"
+            f"{cls.peak_bytes / 1e9:.2f} GB of its own at most"
         )
 
 
