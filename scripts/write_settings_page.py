@@ -18,7 +18,7 @@ This page lists every setting. Most runs need only a preset and a few changes to
 
 | `--preset` | Use it for |
 |---|---|
-| [`tiny`](../thoraxrl/runs/presets/tiny.yaml) | Trying things out: about a minute on any data, and no download |
+| [`tiny`](../thoraxrl/runs/presets/tiny.yaml) | Trying things out: a minute or two, and no download |
 | [`cpu`](../thoraxrl/runs/presets/cpu.yaml) | Two cores and a few thousand studies. The default without a GPU |
 | [`gpu`](../thoraxrl/runs/presets/gpu.yaml) | One GPU or more. The default with one |
 | [`paper`](../thoraxrl/runs/presets/paper.yaml) | The papers' settings |

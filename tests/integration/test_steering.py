@@ -113,6 +113,27 @@ def test_without_a_grammar_a_report_that_departs_from_the_decisions_is_put_last(
     assert task.ungrounded(written, calls.flip(0), spec).all()
 
 
+@torch.no_grad()
+def test_samples_and_flips_that_share_a_pass_are_those_of_separate_passes(few):
+    with open_algorithm(make_recipe("report", few, "cpu", set=WRITER | {"cross_entropy.epochs": 0})) as algorithm:
+        rule, studies = learner_of(algorithm).rules["policy_gradient"], 5
+        writer, observations = rule.network.eval(), rule.envs.reset(algorithm.epoch_batches()[0][:studies])[0]
+        generators = [np.random.default_rng(seed) for seed in range(studies)]
+        features = rule.module.features(rule.augmented_views(observations, generators), False)
+    sayable = np.isin(writer.spec.findings, list(writer.spec.stated_as))
+    probabilities = torch.from_numpy(np.random.default_rng(0).random((studies, len(sayable))) * 0.7 * sayable)
+    calls, noise = writer.finding_classifier.decide(probabilities), rule.sampling_noise(generators)
+    written, flips = rule.sample_with_flips(features, probabilities, noise, generators, [])
+    alone = rule.sample(rule.encode(writer, features, calls), noise, calls, [])
+    assert (written.first(noise.shape[1]).tokens == alone.tokens).all()
+    assert calls.any() and sayable[flips].any() and len(set(features.counts)) > 1
+    for number, flipped in enumerate(flips.T, start=noise.shape[1]):
+        wanted = calls ^ torch.eye(len(sayable), dtype=torch.bool)[flipped]
+        assert not algorithm.task.ungrounded(written, wanted, writer.spec.model_copy(update={"sentences": []}))[
+            :, number
+        ].any()
+
+
 def trained_classifier(data, out, env=None, **changes):
     return thoraxrl.train("classify", data, out=out, preset="cpu", env=env, set=CLASSIFIER | changes)["validation"]
 

@@ -1,4 +1,4 @@
-# Under a minute on two cores, on any data, with nothing downloaded: for trying things out.
+# For trying things out: a minute or two on two cores, with nothing downloaded.
 report:
   data: &data {limit: 384}
   images: &images {size: 64}
