@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks.plain_writer import PlainWriter
 from thoraxrl.agents import hugging_face
 from thoraxrl.agents.backbones.backbone import Backbone
+from thoraxrl.agents.blank_weights import weights_to_be_loaded
 from thoraxrl.agents.classifier.network import Classifier
 from thoraxrl.agents.compute import Compute
 from thoraxrl.agents.layers import linear
@@ -118,6 +119,13 @@ def test_bfloat16_agrees_with_float32(writer, views):
         results.append((logits, stepped.float(), torch.cat([each.flatten() for each in gradients])))
     for exact, fast, tolerance in zip(*results, (0.05, 0.05, 0.1), strict=True):
         assert 0 < (fast - exact).norm() / exact.norm() < tolerance
+
+
+def test_only_timms_weights_are_left_undrawn_and_only_while_a_model_is_loaded(writer):
+    with weights_to_be_loaded():
+        blank = build_writer(writer.spec, False)
+    for network, drawn in ((blank, False), (build_writer(writer.spec, False), True)):
+        assert next(network.backbone.parameters()).any() == drawn and network.output.weight.any()
 
 
 @pytest.mark.parametrize("beams", [1, 2])

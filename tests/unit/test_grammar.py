@@ -131,6 +131,9 @@ def test_feeding_forced_words_in_runs_writes_the_same_reports_in_fewer_steps(mon
     with monkeypatch.context() as patch:  # Nothing may depend on what the cache's memory held before.
         patch.setattr(torch.Tensor, "new_empty", lambda self, *shape: self.new_full(shape, torch.nan))
         quick = sample(writer, encoded, noise, calls, temperature=0.2, record=in_runs)
+    with torch.autocast("cpu", torch.bfloat16):
+        halved = sample(writer, encoded, noise, calls, temperature=0.2)
+    assert (halved.tokens == quick.tokens).all(-1).mean() > 0.5
     monkeypatch.setattr(writer, "start", partial(Writer.start, writer))
     plain = sample(writer, encoded, noise, calls, temperature=0.2, record=one_by_one)
     assert (quick.tokens == plain.tokens).all() and len(np.unique(quick.lengths)) > 5

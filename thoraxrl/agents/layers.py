@@ -101,6 +101,9 @@ class Context(NamedTuple):
     values: Tensor
     mask: Tensor | None
 
+    def of_studies(self, index: Tensor) -> Context:
+        return Context(self.keys[index], self.values[index], None if self.mask is None else self.mask[index])
+
     def attend(self, queries: Tensor) -> Tensor:
         """`queries` is [studies, any number, width]."""
         queries = split_heads(queries, self.keys.shape[1])

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from thoraxrl import __version__
-from thoraxrl.agents.blank_weights import WithoutRandomWeights
+from thoraxrl.agents.blank_weights import weights_to_be_loaded
 from thoraxrl.agents.settings import ModelSpec
 from thoraxrl.data.settings import ViewChoice
 from thoraxrl.errors import UserError
@@ -156,7 +156,7 @@ def read_seen_images(run: PathLike) -> SeenImages | None:
 def load_model(run: PathLike) -> StoredModel:
     trained_on, run = read_trained_on(run), find_model(run)
     task, spec, fitted = read_description(run)
-    with WithoutRandomWeights():
+    with weights_to_be_loaded():
         network = definition(task).network(spec, load_pretrained=False)
     weights = _read_tensors(run, WEIGHTS)
     with _description(run) as values:

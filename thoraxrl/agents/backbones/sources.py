@@ -15,6 +15,7 @@ from thoraxrl.agents.backbones.adapters import OwnEncoder, TransformersEncoder
 from thoraxrl.agents.backbones.folding import fold_batch_norms
 from thoraxrl.agents.backbones.googlenet import GoogLeNet
 from thoraxrl.agents.backbones.swin import shuffle_once_per_block
+from thoraxrl.agents.blank_weights import blank_if_loading
 from thoraxrl.agents.settings import BackboneSettings
 from thoraxrl.errors import UserError, first_line, suggest
 from thoraxrl.stores.mirror import fetched
@@ -97,7 +98,8 @@ def _from_timm(settings: BackboneSettings, config: dict[str, Any], size: int, pr
         overlay["file"] = settings.weights
     name = settings.name if pretrained and not settings.weights else architecture
     options.setdefault("pretrained_cfg_overlay", overlay)
-    model = timm.create_model(name, pretrained=pretrained, **options)
+    with blank_if_loading():
+        model = timm.create_model(name, pretrained=pretrained, **options)
     shuffle_once_per_block(model)
     fold_batch_norms(model)
     for unused in ("head", "pre_logits"):  # VGG's classifier alone has 120 million weights

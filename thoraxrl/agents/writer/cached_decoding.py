@@ -73,39 +73,39 @@ class CachedDecoding:
 
     def feed(self, runs: Runs) -> Tensor:
         """The hidden state of each run's last token. The last layer takes only keys and values from the others."""
-        writer, (places, studies), positions = self._writer, self._keep(runs.rows), runs.positions
-        filled = max(self._filled, int(positions.max()) + 1)
-        self._cache[..., self._filled : filled, :] = 0  # A mask would not hide a NaN.
-        self._filled, heads, run_of_token = filled, writer.settings.heads, np.arange(len(places)).repeat(runs.counts)
-        # Where each token's keys and values go, head by head, in a layer's cache.
-        lines = (np.arange(2)[:, None] * self._cache.shape[2] + places[run_of_token, None, None]) * heads
-        index = self._tensor(((lines + np.arange(heads)) * self._cache.shape[4] + positions[:, None, None]).ravel())
-
-        def asking(tokens: np.ndarray | None) -> Callable[[Tensor], Queries]:
-            own = slice(None) if tokens is None else tokens
-            slots = Slots.in_groups(np.bincount(places[run_of_token[own]], minlength=len(self._rows)), self._device)
-            seen = slots.pad(self._tensor(positions[own, None])).view(len(self._rows), 1, -1, 1)
-            bias = torch.where(torch.arange(filled, device=self._device) <= seen, 0.0, -torch.inf)
-            by_study, kept = (
-                self._by_study(studies[run_of_token[own]]),
-                None if tokens is None else self._tensor(tokens),
-            )
-
-            def attend_to_words(cache: Tensor, projected: Tensor) -> Tensor:
-                width = projected.shape[1] // 3
-                query, new = projected.split([width, 2 * width], dim=1)
-                cache.view(-1, width // heads).index_copy_(0, index, new.reshape(len(index), -1).to(cache.dtype))
-                query = slots.pad(query if kept is None else query.index_select(0, kept))
-                query = split_heads(query.unflatten(0, (len(self._rows), -1)), heads)
-                keys, values = cache[:, : len(self._rows), :, :filled]
-                return slots.unpad(merge_heads(attention(query, keys, values, bias)))
-
-            return lambda cache: Queries(partial(attend_to_words, cache), by_study, kept)
-
+        places, studies = (each.repeat(runs.counts) for each in self._keep(runs.rows))
+        positions, ends = runs.positions, runs.counts.cumsum() - 1
+        filled, self._filled = self._filled, max(self._filled, int(positions.max()) + 1)
+        self._layers()[..., filled : self._filled, :] = 0  # A mask would not hide a NaN.
         *earlier, last = self._cache
-        queries = [*map(asking(None), earlier), asking(runs.counts.cumsum() - 1)(last)]
-        words = writer.embed(self._tensor(runs.tokens), self._tensor(positions))
-        return writer.decode(words, None, torch.arange(len(words), device=self._device), self._contexts, queries)
+        # Where each token's keys and values go, head by head, in a layer's cache.
+        _, rows, heads, steps, _ = last.shape
+        lines = ((np.arange(2)[:, None] * rows + places[:, None, None]) * heads + np.arange(heads)) * steps
+        index = self._tensor((lines + positions[:, None, None]).ravel())
+
+        attend, by_study = partial(self._attend, index, *self._asking(places, positions), None), self._by_study(studies)
+        queries = [Queries(partial(attend, cache), by_study) for cache in earlier]
+        kept = self._tensor(ends)
+        attend = partial(self._attend, index, *self._asking(places[ends], positions[ends]), kept, last)
+        queries.append(Queries(attend, self._by_study(studies[ends]), kept))
+        words = self._writer.embed(self._tensor(runs.tokens), self._tensor(positions))
+        return self._writer.decode(words, None, torch.arange(len(words), device=self._device), self._contexts, queries)
+
+    def _asking(self, places: np.ndarray, positions: np.ndarray) -> tuple[Slots, Tensor]:
+        """These tokens' slots among the cache's rows, and the bias that hides what comes after each."""
+        slots = Slots.in_groups(np.bincount(places, minlength=len(self._rows)), self._device)
+        own = slots.pad(self._tensor(positions[:, None])).view(len(self._rows), 1, -1, 1)
+        return slots, torch.where(torch.arange(self._filled, device=self._device) <= own, 0.0, -torch.inf)
+
+    def _attend(
+        self, index: Tensor, slots: Slots, bias: Tensor, kept: Tensor | None, cache: Tensor, projected: Tensor
+    ) -> Tensor:
+        width, heads = projected.shape[1] // 3, self._writer.settings.heads
+        query, new = projected.split([width, 2 * width], dim=1)
+        cache.view(-1, width // heads).index_copy_(0, index, new.reshape(len(index), -1).to(cache.dtype))
+        query = slots.pad(query if kept is None else query.index_select(0, kept)).unflatten(0, (len(self._rows), -1))
+        keys, values = cache[:, : len(self._rows), :, : self._filled]
+        return slots.unpad(merge_heads(attention(split_heads(query, heads), keys, values, bias)))
 
     def reorder(self, parents: Tensor) -> None:
         self._has_beams = True
@@ -124,7 +124,7 @@ class CachedDecoding:
             filled[:, :, : len(rows)] = filled.index_select(2, self._tensor(np.searchsorted(self._rows, rows)))
             self._rows, studies = rows, np.unique(rows // self._tries)
             kept, self._studies = self._tensor(np.searchsorted(self._studies, studies)), studies
-            self._contexts = [Context(*(x if x is None else x[kept] for x in each)) for each in self._contexts]  # type: ignore[arg-type]
+            self._contexts = [context.of_studies(kept) for context in self._contexts]
         return np.searchsorted(self._rows, rows), np.searchsorted(self._studies, rows // self._tries)
 
     def _layers(self) -> Tensor:
