@@ -52,21 +52,13 @@ Csv = Annotated[bool, Option("--csv", help="Print a CSV table.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 
 
-def _imported(command: str) -> Callable[..., Any]:
-    """For a command that only runs a model, importing is most of the wait."""
-    if command in ONLY_RUN_A_MODEL and "torch" not in sys.modules:
-        gc.disable()
-        import_timm()
-        gc.freeze()  # Modules live to the end, so there is nothing to collect among them.
-        gc.enable()
-    return getattr(thoraxrl, command)
-
-
 def _answer(command: str, arguments: dict[str, Any], printer: Callable[[Any], None]) -> Any:
     """Each command's parameters are those of its Python function, and `as_json`."""
     as_json = arguments.pop("as_json")
     with redirect_stdout(sys.stderr):  # Libraries and plug-ins print too.
-        result = _imported(command)(**arguments)
+        if command in ONLY_RUN_A_MODEL:
+            import_timm()
+        result = getattr(thoraxrl, command)(**arguments)
     if as_json:
         print(json.dumps(result, indent=1))
     else:
