@@ -38,7 +38,6 @@ def train_with_recovery(recipe: Recipe, run: RunFolder, callbacks: Sequence[Any]
             placed = recipe.model_copy(update={"hardware": planned})
             try:
                 with open_training_run(run, placed, stored, _is_remote(hardware), for_rllib(callbacks)) as training:
-                    training.algorithm.get_ready()
                     warnings = _run_to_end(training, on_epoch)
                 break
             except LearnerLostError as error:

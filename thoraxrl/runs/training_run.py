@@ -33,18 +33,28 @@ def open_algorithm(
 
 @contextmanager
 def open_training_run(
-    folder: RunFolder, recipe: Recipe, stored: Recipe, remote: bool = False, callbacks: Sequence[type] = ()
+    folder: RunFolder,
+    recipe: Recipe,
+    stored: Recipe,
+    remote: bool = False,
+    callbacks: Sequence[type] = (),
+    ready: bool = True,
 ) -> Iterator[TrainingRun]:
-    """`recipe` has this cluster's shares filled in. `stored` is what config.yaml will say."""
+    """`recipe` has this cluster's shares filled in. `stored` is what config.yaml will say.
+
+    Where it is not to be `ready`, the caller restores a checkpoint or calls the Algorithm's `get_ready`.
+    """
     with (
         open_algorithm(recipe, remote, callbacks, fits_later=True) as algorithm,
         closing(TensorBoardLog(folder.path)) as log,
     ):
-        yield TrainingRun(algorithm, folder, stored, log)
+        yield TrainingRun(algorithm, folder, stored, log, ready)
 
 
 class TrainingRun:
-    def __init__(self, algorithm: RecipeAlgorithm, folder: RunFolder, stored: Recipe, log: TensorBoardLog) -> None:
+    def __init__(
+        self, algorithm: RecipeAlgorithm, folder: RunFolder, stored: Recipe, log: TensorBoardLog, ready: bool
+    ) -> None:
         """Resumes from the folder's newest checkpoint, if it has one."""
         self.algorithm, self.folder, self._log = algorithm, folder, log
         self._settings, self._last_saved = stored.checkpoints, time.monotonic()
@@ -53,6 +63,8 @@ class TrainingRun:
         self.resumed = restore_newest_checkpoint(folder, algorithm.restore_checkpoint)
         self.overlaps = [] if self.resumed else list(validation_overlap(algorithm.task))
         self._exporter = algorithm.exporter
+        if ready or self.resumed:
+            algorithm.get_ready()  # First, so that a run which is refused for a full disk leaves no settings behind.
         folder.describe(stored, algorithm.task.dataset)
         algorithm.after_update = self.save_if_due
         if self.resumed:

@@ -115,13 +115,12 @@ class Trial(Trainable):
             for run, own in zip(self._runs(), earlier, strict=False):
                 run.path.mkdir(exist_ok=True)
                 with open_training_run(run, own, self._plan.stored(own)) as training:
-                    training.algorithm.get_ready()
                     while not training.algorithm.finished:
                         training.train_epoch()
-            opened = open_training_run(self._folder, recipe, self._plan.stored(recipe))
-            self._training = training = self._stack.enter_context(opened)
-            if training.algorithm.progress.stage or not self._plan.shares_first_stage:
-                training.algorithm.get_ready()  # Otherwise the shared stage does it, or brings its result.
+            shares = self._plan.shares_first_stage and recipe.stage(recipe.STAGES[0]).epochs > 0
+            self._training = self._stack.enter_context(
+                open_training_run(self._folder, recipe, self._plan.stored(recipe), ready=not shares)
+            )
         return self._training
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
